@@ -1,0 +1,44 @@
+//! The harness behind the black-box tests, the demo, the fault suite and the benchmark.
+//!
+//! It knows the product only as a binary. A [`Hub`] runs that binary on real parts ([`Nats`], [`Kubernetes`]), a
+//! [`Sender`] posts to it, and a [`Receiver`] plays a destination. Whatever it starts stops when dropped. A step that
+//! fails panics, and each [`Process`] then prints the end of its log.
+
+mod address;
+mod certificates;
+mod command;
+mod hub;
+mod hub_builder;
+mod jetstream;
+mod kubernetes;
+mod link;
+mod manifests;
+mod metrics;
+mod nats;
+mod process;
+mod receiver;
+mod reply;
+mod sender;
+mod service;
+mod tools;
+mod wait;
+
+pub use address::free_address;
+pub use certificates::{Authority, Identity};
+pub use command::{Output, cli, output, output_with_input};
+pub use hub::Hub;
+pub use hub_builder::HubBuilder;
+pub use jetstream::JetStream;
+pub use kubernetes::Kubernetes;
+pub use link::Link;
+pub use manifests::{destination, from_yaml, merge, settings, to_yaml};
+pub use metrics::Metrics;
+pub use nats::{Nats, NatsOptions};
+pub use nix::sys::signal::Signal;
+pub use process::Process;
+pub use receiver::{Received, Receiver};
+pub use reply::Reply;
+pub use sender::{Answer, RawConnection, Sender, http_client};
+pub use service::Service;
+pub use tools::{repository, tool, waystation};
+pub use wait::{Outcome, PATIENCE, eventually, eventually_within, throughout};

@@ -1,0 +1,93 @@
+//! Commands that run to their end.
+
+use std::ffi::OsStr;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+
+const LIMIT: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub struct Output {
+    pub command: String,
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub fn succeeded(&self) -> bool {
+        self.code == Some(0)
+    }
+
+    /// Asserts that it exited with 0.
+    #[track_caller]
+    pub fn success(self) -> Self {
+        assert!(self.succeeded(), "`{}` exited with {:?}:\n{}", self.command, self.code, self.text());
+        self
+    }
+
+    /// Asserts that it exited with an error, and did not crash.
+    #[track_caller]
+    pub fn failure(self) -> Self {
+        let refused = self.code.is_some_and(|code| code != 0 && code != 101);
+        assert!(refused, "`{}` exited with {:?}:\n{}", self.command, self.code, self.text());
+        self
+    }
+
+    /// Both outputs.
+    pub fn text(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        match serde_json::from_str(&self.stdout) {
+            Ok(value) => value,
+            Err(error) => panic!("`{}` printed no JSON ({error}):\n{}", self.command, self.text()),
+        }
+    }
+}
+
+/// Runs the `waystation` binary.
+pub async fn cli(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Output {
+    let mut command = waystation_command();
+    command.args(args);
+    output(command).await
+}
+
+/// The binary, shielded from any settings in the developer's own environment.
+pub(crate) fn waystation_command() -> Command {
+    let mut command = Command::new(crate::waystation());
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WAYSTATION_")) {
+        command.env_remove(name);
+    }
+    command.env("KUBECONFIG", "/dev/null");
+    command
+}
+
+pub async fn output(command: Command) -> Output {
+    output_with_input(command, b"").await
+}
+
+pub async fn output_with_input(command: Command, input: &[u8]) -> Output {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
+    let mut command = tokio::process::Command::from(command);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start `{line}`: {error}"));
+    let mut stdin = child.stdin.take().expect("a pipe");
+    // A command is free not to read its input.
+    let feed = async move { drop(stdin.write_all(input).await) };
+    let ((), ended) = tokio::join!(feed, tokio::time::timeout(LIMIT, child.wait_with_output()));
+    let ended = ended.unwrap_or_else(|_| panic!("`{line}` did not end")).expect("a command's output");
+    Output {
+        command: line,
+        code: ended.status.code(),
+        stdout: String::from_utf8_lossy(&ended.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&ended.stderr).into_owned(),
+    }
+}

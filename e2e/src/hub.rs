@@ -1,0 +1,218 @@
+//! A whole hub: under `run`, or as separate processes that read files or an API server.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::hub_builder::Launcher;
+use crate::{HubBuilder, JetStream, Kubernetes, Metrics, Nats, Output, Sender, Service};
+use crate::{cli, destination, eventually, free_address, settings, to_yaml};
+
+pub struct Hub {
+    /// Under `run`, the one process is here and the other two lists are empty.
+    pub operators: Vec<Service>,
+    pub ingests: Vec<Service>,
+    pub dispatchers: Vec<Service>,
+    /// `None` when `run` has its own server.
+    pub nats: Option<Nats>,
+    pub(crate) launcher: Launcher,
+    pub(crate) sender: Option<Sender>,
+    pub(crate) folder: TempDir,
+}
+
+impl Hub {
+    pub fn builder() -> HubBuilder {
+        HubBuilder::default()
+    }
+
+    /// `waystation run` on these manifests, ready for messages.
+    pub async fn run(manifests: &[Value]) -> Self {
+        Self::builder().start(manifests).await
+    }
+
+    /// One operator, one ingest and one dispatcher, ready for messages.
+    pub async fn separate(manifests: &[Value]) -> Self {
+        Self::builder().separate(1, 1).start(manifests).await
+    }
+
+    /// Posts to the first ingest.
+    pub fn sender(&self) -> &Sender {
+        self.sender.as_ref().expect("a hub that started with an ingest")
+    }
+
+    /// The `run` process, or the first operator.
+    pub fn main(&mut self) -> &mut Service {
+        &mut self.operators[0]
+    }
+
+    pub fn nats(&mut self) -> &mut Nats {
+        self.nats.as_mut().expect("a hub on the test's own NATS")
+    }
+
+    pub async fn jetstream(&self) -> JetStream {
+        self.nats.as_ref().expect("a hub on the test's own NATS").jetstream().await
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &Service> {
+        self.operators.iter().chain(&self.ingests).chain(&self.dispatchers)
+    }
+
+    pub fn services_mut(&mut self) -> impl Iterator<Item = &mut Service> {
+        self.operators.iter_mut().chain(&mut self.ingests).chain(&mut self.dispatchers)
+    }
+
+    /// The processes' working folder, which has `manifests/`, and `data/` or `keys/`.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn manifest_file(&self) -> PathBuf {
+        self.folder().join("manifests/hub.yaml")
+    }
+
+    /// Starts `operator-N` and waits until it is ready. Likewise the next two.
+    pub async fn add_operator(&mut self) {
+        let service = self.launch("operator", &format!("operator-{}", self.operators.len())).await;
+        self.operators.push(service);
+    }
+
+    pub async fn add_ingest(&mut self) {
+        let service = self.launch("ingest", &format!("ingest-{}", self.ingests.len())).await;
+        self.ingests.push(service);
+    }
+
+    pub async fn add_dispatcher(&mut self) {
+        let service = self.launch("dispatcher", &format!("dispatcher-{}", self.dispatchers.len())).await;
+        self.dispatchers.push(service);
+    }
+
+    pub(crate) async fn launch(&self, role: &str, name: &str) -> Service {
+        let mut service = self.launcher.spawn(role, name, self.folder(), self.nats.as_ref()).await;
+        service.ready().await;
+        service
+    }
+
+    /// Hands these manifests to the hub and does not wait. Without a DispatchSettings among them, it adds
+    /// [`settings`]. A file is replaced, so what is left out is removed; `kubectl apply` removes nothing.
+    pub async fn write(&self, manifests: &[Value]) {
+        let mut manifests = manifests.to_vec();
+        if !manifests.iter().any(|manifest| manifest["kind"] == "DispatchSettings") {
+            manifests.insert(0, settings(json!({})));
+        }
+        match &self.launcher.kubernetes {
+            Some((kubernetes, namespace)) => _ = kubernetes.apply(namespace, &manifests).await.success(),
+            None => self.write_text(&to_yaml(&manifests)),
+        }
+    }
+
+    /// Replaces the manifest file in one step.
+    pub fn write_text(&self, text: &str) {
+        let draft = self.folder().join("draft");
+        fs::create_dir_all(self.folder().join("manifests")).expect("the manifest folder is made");
+        fs::write(&draft, text).and_then(|()| fs::rename(&draft, self.manifest_file())).expect("manifests are written");
+    }
+
+    /// [`Self::write`], then waits until ingest routes by these manifests.
+    pub async fn apply(&self, manifests: &[Value]) {
+        // A file has no generation to wait for. So a destination that takes nothing rides along with the edit:
+        // once that is ready, the rest of the same file is in force.
+        let rider = format!("rider-{:08x}", fastrand::u32(..));
+        if self.launcher.kubernetes.is_none() {
+            let spec =
+                json!({"url": format!("http://{}", free_address()), "exclude": [{"all": true}], "durable": false});
+            self.write(&[manifests, &[destination(&rider, spec)]].concat()).await;
+            self.wait_for(&rider, "is ready", |status| status["ready"] == true).await;
+        }
+        self.write(manifests).await;
+        if self.launcher.kubernetes.is_none() {
+            self.wait_for(&rider, "is gone", Value::is_null).await;
+        }
+        self.wait_until_ready(manifests).await;
+    }
+
+    /// Waits until each Destination among these manifests is `Ready`.
+    pub async fn wait_until_ready(&self, manifests: &[Value]) {
+        let destinations = || manifests.iter().filter(|manifest| manifest["kind"] == "Destination");
+        if let Some((kubernetes, namespace)) = &self.launcher.kubernetes {
+            kubernetes.wait_for(namespace, "dispatchsettings/default", "is ready", Kubernetes::is_ready).await;
+            for name in destinations().filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
+                kubernetes.wait_for(namespace, &format!("destination/{name}"), "is ready", Kubernetes::is_ready).await;
+            }
+            return;
+        }
+        let id = |manifest: &'_ Value| manifest["spec"].get("id").unwrap_or(&manifest["metadata"]["name"]).clone();
+        self.wait_for_status("every destination is ready", |status| {
+            destinations().all(|manifest| entry(status, id(manifest).as_str().unwrap_or_default())["ready"] == true)
+        })
+        .await;
+    }
+
+    /// Runs an operating command, such as `["purge", "billing", "--yes"]`, against the first operator.
+    pub async fn cli(&self, args: &[&str]) -> Output {
+        cli(args.iter().copied().chain(["--admin-url", &self.operators[0].admin_url()])).await
+    }
+
+    /// What `waystation status -o json` prints.
+    pub async fn status(&self) -> Value {
+        self.cli(&["status", "-o", "json"]).await.json()
+    }
+
+    /// One destination's entry in the status, or `Null`.
+    pub async fn destination(&self, id: &str) -> Value {
+        entry(&self.status().await, id).clone()
+    }
+
+    pub async fn wait_for_status(&self, what: &str, met: impl Fn(&Value) -> bool) -> Value {
+        eventually(what, async || {
+            let printed = self.cli(&["status", "-o", "json"]).await;
+            serde_json::from_str(&printed.stdout).ok().filter(&met).ok_or_else(|| {
+                format!("{:.3000}", printed.text().split_whitespace().collect::<Vec<_>>().join(" ").replace('"', "'"))
+            })
+        })
+        .await
+    }
+
+    /// Waits until a destination's entry, which is `Null` while absent, meets a condition.
+    pub async fn wait_for(&self, id: &str, what: &str, met: impl Fn(&Value) -> bool) -> Value {
+        entry(&self.wait_for_status(&format!("{id} {what}"), |status| met(entry(status, id))).await, id).clone()
+    }
+
+    pub async fn wait_for_state(&self, id: &str, state: &str) -> Value {
+        self.wait_for(id, &format!("is {state}"), |status| status["state"] == state).await
+    }
+
+    /// Waits for exactly these numbers in the queue, the retry queue and the dead letters.
+    pub async fn wait_for_queues(&self, id: &str, [queued, retrying, dead]: [u64; 3]) -> Value {
+        self.wait_for(id, &format!("has {queued} queued, {retrying} retrying and {dead} dead"), |status| {
+            status["queued"] == queued && status["retrying"] == retrying && status["deadLetters"] == dead
+        })
+        .await
+    }
+
+    /// The metrics of every process that answers, joined. A frozen process holds this up.
+    pub async fn metrics(&self) -> Metrics {
+        let scrapes = futures::future::join_all(self.services().map(Service::try_metrics)).await;
+        Metrics::parse(scrapes.into_iter().flatten().map(|metrics| metrics.text).collect())
+    }
+
+    /// Waits until a metric, summed over the hub, has exactly this value.
+    pub async fn wait_for_metric(&self, name: &str, labels: &[(&str, &str)], value: u64) {
+        eventually(&format!("{name}{labels:?} is {value}"), async || {
+            let seen = self.metrics().await.get(name, labels);
+            if seen == Some(value as f64) { Ok(()) } else { Err(seen) }
+        })
+        .await;
+    }
+
+    /// Every process's log.
+    pub fn logs(&self) -> String {
+        self.services().map(|service| service.log()).collect()
+    }
+}
+
+fn entry<'a>(status: &'a Value, id: &str) -> &'a Value {
+    let destinations = status["destinations"].as_array();
+    destinations.and_then(|all| all.iter().find(|entry| entry["id"] == id)).unwrap_or(&Value::Null)
+}

@@ -1,0 +1,63 @@
+//! A look behind the hub's back, through JetStream's own API.
+
+use serde_json::{Value, json};
+
+use crate::eventually;
+
+pub struct JetStream {
+    pub client: async_nats::Client,
+}
+
+impl JetStream {
+    /// One request to `$JS.API.<operation>`. `Value::Null` sends no payload.
+    pub async fn try_api(&self, operation: &str, request: Value) -> Result<Value, String> {
+        let payload = if request.is_null() { String::new() } else { request.to_string() };
+        let reply = self.client.request(format!("$JS.API.{operation}"), payload.into()).await;
+        let reply = reply.map_err(|error| error.to_string())?;
+        let reply: Value = serde_json::from_slice(&reply.payload).map_err(|error| error.to_string())?;
+        reply.get("error").map(Value::to_string).map_or(Ok(reply), Err)
+    }
+
+    /// Repeats a request until it succeeds, which rides out elections.
+    pub async fn api(&self, operation: &str, request: Value) -> Value {
+        eventually(&format!("{operation} succeeds"), async || self.try_api(operation, request.clone()).await).await
+    }
+
+    /// Each stream's info: `config`, `state` and `cluster`.
+    pub async fn streams(&self) -> Vec<Value> {
+        let mut streams = Vec::new();
+        loop {
+            let page = self.api("STREAM.LIST", json!({"offset": streams.len()})).await;
+            let listed = page["streams"].as_array().cloned().unwrap_or_default();
+            let last = listed.is_empty() || page["total"].as_u64() <= Some((streams.len() + listed.len()) as u64);
+            streams.extend(listed);
+            if last {
+                return streams;
+            }
+        }
+    }
+
+    /// The info of a destination's `queue`, `retry` or `dead` stream.
+    pub async fn stream(&self, id: &str, queue: &str) -> Option<Value> {
+        self.streams().await.into_iter().find(|stream| {
+            let metadata = &stream["config"]["metadata"];
+            metadata["waystation.dev/id"] == id && metadata["waystation.dev/queue"] == queue
+        })
+    }
+
+    /// Waits for that stream to exist.
+    pub async fn stream_name(&self, id: &str, queue: &str) -> String {
+        let stream = eventually(&format!("{id} has a {queue} stream"), async || self.stream(id, queue).await).await;
+        stream["config"]["name"].as_str().expect("a stream name").to_owned()
+    }
+
+    /// How many messages that stream holds, or 0 if there is none.
+    pub async fn messages(&self, id: &str, queue: &str) -> u64 {
+        self.stream(id, queue).await.and_then(|stream| stream["state"]["messages"].as_u64()).unwrap_or(0)
+    }
+
+    pub async fn consumer_names(&self, stream: &str) -> Vec<String> {
+        let reply = self.api(&format!("CONSUMER.NAMES.{stream}"), json!({})).await;
+        serde_json::from_value(reply["consumers"].clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,183 @@
+//! A real API server on etcd. There are no controllers and no nodes.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, Weak};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Authority, Output, PATIENCE, Process};
+use crate::{cli, eventually, eventually_within, free_address, output_with_input, to_yaml, tool};
+
+pub struct Kubernetes {
+    pub api_server: parking_lot::Mutex<Process>,
+    _etcd: Process,
+    address: SocketAddr,
+    authority: Authority,
+    folder: TempDir,
+}
+
+impl Kubernetes {
+    /// An API server with the CRDs installed, shared by the tests that run at the same time. It stops with the last.
+    pub async fn shared() -> Arc<Self> {
+        static SHARED: tokio::sync::Mutex<Weak<Kubernetes>> = tokio::sync::Mutex::const_new(Weak::new());
+        let mut shared = SHARED.lock().await;
+        if let Some(running) = shared.upgrade() {
+            return running;
+        }
+        let started = Arc::new(Self::start().await);
+        started.install_crds().await;
+        *shared = Arc::downgrade(&started);
+        started
+    }
+
+    /// An API server of one's own, with RBAC on and nothing installed.
+    pub async fn start() -> Self {
+        let folder = TempDir::new().expect("a temporary folder");
+        let (authority, address, token) = (Authority::generate(), free_address(), format!("{:x}", fastrand::u128(..)));
+        let etcd_url = format!("http://{}", free_address());
+        let etcd = start_etcd(folder.path(), &etcd_url);
+        let api_server = start_api_server(folder.path(), address, &etcd_url, &authority, &token).into();
+        let kubernetes = Self { api_server, _etcd: etcd, address, authority, folder };
+        kubernetes.kubeconfig_for("admin", &token, "default");
+        kubernetes.ready().await;
+        kubernetes
+    }
+
+    pub async fn ready(&self) {
+        eventually_within(PATIENCE * 3, "the API server is ready", async || {
+            assert!(self.api_server.lock().is_running(), "the API server has exited");
+            let answer = self.kubectl(&["get", "--raw", "/readyz"]).await;
+            answer.succeeded().then_some(()).ok_or(answer.stderr)
+        })
+        .await;
+    }
+
+    /// Applies what `waystation crds` prints.
+    pub async fn install_crds(&self) {
+        let crds = cli(["crds"]).await.success().stdout;
+        self.kubectl_with_input(&["apply", "-f", "-"], &crds).await.success();
+        let served = async || self.kubectl(&["get", "destinations,dispatchsettings"]).await.succeeded();
+        eventually("the CRDs are served", served).await;
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.path().join("admin.kubeconfig")
+    }
+
+    /// Writes a kubeconfig for a token, such as one from `kubectl create token`.
+    pub fn kubeconfig_for(&self, name: &str, token: &str, namespace: &str) -> PathBuf {
+        let server = format!("https://{}", self.address);
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": self.authority.path()}}],
+            "users": [{"name": name, "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": name, "namespace": namespace}}],
+        });
+        let path = self.folder.path().join(format!("{name}.kubeconfig"));
+        fs::write(&path, to_yaml(&[config])).expect("the kubeconfig is written");
+        path
+    }
+
+    /// A tool, such as `kubectl` or `helm`, set up to reach this server as its administrator.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(tool(name));
+        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.folder.path().join("cache"));
+        command
+    }
+
+    pub async fn kubectl(&self, args: &[&str]) -> Output {
+        self.kubectl_with_input(args, "").await
+    }
+
+    pub async fn kubectl_with_input(&self, args: &[&str], input: &str) -> Output {
+        let mut command = self.command("kubectl");
+        command.args(args);
+        output_with_input(command, input.as_bytes()).await
+    }
+
+    /// Creates a namespace with a name of its own.
+    pub async fn namespace(&self) -> String {
+        let name = format!("test-{:08x}", fastrand::u32(..));
+        self.kubectl(&["create", "namespace", &name]).await.success();
+        name
+    }
+
+    pub async fn apply(&self, namespace: &str, manifests: &[Value]) -> Output {
+        self.kubectl_with_input(&["apply", "-n", namespace, "-f", "-"], &to_yaml(manifests)).await
+    }
+
+    /// A resource (`destination/billing`) or a list (`events`). `Null` if there is no such thing.
+    pub async fn get(&self, namespace: &str, resource: &str) -> Value {
+        let found =
+            self.kubectl(&["get", "-n", namespace, resource, "-o", "json", "--ignore-not-found"]).await.success();
+        if found.stdout.trim().is_empty() { Value::Null } else { found.json() }
+    }
+
+    /// Waits until a resource, which is `Null` while absent, meets a condition.
+    pub async fn wait_for(&self, namespace: &str, resource: &str, what: &str, met: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("{resource} {what}"), async || {
+            let found = self.get(namespace, resource).await;
+            if met(&found) { Ok(found) } else { Err(found["status"].to_string()) }
+        })
+        .await
+    }
+
+    /// A resource's condition of this type, or `Null` if its status has none for the current generation.
+    pub fn condition<'a>(resource: &'a Value, kind: &str) -> &'a Value {
+        let current = resource["status"]["observedGeneration"] == resource["metadata"]["generation"];
+        let conditions = resource["status"]["conditions"].as_array().filter(|_| current);
+        conditions.and_then(|all| all.iter().find(|condition| condition["type"] == kind)).unwrap_or(&Value::Null)
+    }
+
+    pub fn is_ready(resource: &Value) -> bool {
+        Self::condition(resource, "Ready")["status"] == "True"
+    }
+}
+
+fn start_etcd(folder: &Path, client_url: &str) -> Process {
+    let peer_url = format!("http://{}", free_address());
+    let mut command = Command::new(tool("etcd"));
+    command.current_dir(folder).args([
+        "--data-dir=etcd",
+        "--unsafe-no-fsync",
+        &format!("--listen-client-urls={client_url}"),
+        &format!("--advertise-client-urls={client_url}"),
+        &format!("--listen-peer-urls={peer_url}"),
+        &format!("--initial-advertise-peer-urls={peer_url}"),
+        &format!("--initial-cluster=default={peer_url}"),
+    ]);
+    Process::spawn("etcd", command)
+}
+
+fn start_api_server(folder: &Path, address: SocketAddr, etcd_url: &str, authority: &Authority, token: &str) -> Process {
+    authority.issue_for_loopback().write(folder, "serving");
+    authority.issue(&["accounts"]).write(folder, "accounts");
+    fs::write(folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))
+        .expect("the token is written");
+    let mut command = Command::new(tool("kube-apiserver"));
+    command.current_dir(folder).args([
+        &format!("--etcd-servers={etcd_url}"),
+        &format!("--secure-port={}", address.port()),
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+        "--tls-cert-file=serving.crt",
+        "--tls-private-key-file=serving.key",
+        "--token-auth-file=tokens.csv",
+        "--authorization-mode=RBAC",
+        "--service-cluster-ip-range=10.96.0.0/16",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        "--service-account-key-file=accounts.crt",
+        "--service-account-signing-key-file=accounts.key",
+        // No controller creates the `default` service account that this plugin would ask of a pod.
+        "--disable-admission-plugins=ServiceAccount",
+    ]);
+    Process::spawn("kube-apiserver", command)
+}

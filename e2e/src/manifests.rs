@@ -1,0 +1,46 @@
+//! Manifests, as JSON values.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+/// The hub's DispatchSettings: `spec` over small queues, since NATS reserves every queue's disk in full.
+pub fn settings(spec: Value) -> Value {
+    let small = json!({
+        "endpointQueueSize": "32Mi",
+        "storage": {"queue": "32Mi", "retry": "16Mi", "deadLetters": "16Mi"},
+    });
+    resource("DispatchSettings", "default", merge(small, spec))
+}
+
+pub fn destination(name: &str, spec: Value) -> Value {
+    resource("Destination", name, spec)
+}
+
+fn resource(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "waystation.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// Lays `over` on `base`, object by object.
+pub fn merge(base: Value, over: Value) -> Value {
+    match (base, over) {
+        (Value::Object(mut base), Value::Object(over)) => {
+            for (name, value) in over {
+                let merged = merge(base.remove(&name).unwrap_or_default(), value);
+                base.insert(name, merged);
+            }
+            Value::Object(base)
+        }
+        (_, over) => over,
+    }
+}
+
+pub fn to_yaml(manifests: &[Value]) -> String {
+    manifests.iter().map(|manifest| format!("---\n{}", serde_yaml::to_string(manifest).expect("YAML"))).collect()
+}
+
+pub fn from_yaml(text: &str) -> Vec<Value> {
+    serde_yaml::Deserializer::from_str(text)
+        .map(|document| Value::deserialize(document).unwrap_or_else(|error| panic!("bad YAML ({error}):\n{text}")))
+        .filter(|document| !document.is_null())
+        .collect()
+}
