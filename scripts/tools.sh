@@ -1,0 +1,205 @@
+#!/usr/bin/env bash
+# Puts the programs that the demo and the tests need in .tools/bin.
+#
+#   scripts/tools.sh              all that `make test` needs
+#   scripts/tools.sh NAME...      only these: any of the above, or shellcheck, wrk, nginx
+#
+# Each comes from the first source that has it recent enough: PATH, Debian's packages, conda-forge (if micromamba is
+# installed), or its makers' releases. Nothing outside .tools changes, except that wrk and nginx, which need system
+# libraries, are installed with apt-get.
+set -euo pipefail
+
+tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+bin=$tools/bin
+os=$(uname -s | tr '[:upper:]' '[:lower:]')
+case $(uname -m) in
+  arm64 | aarch64) arch=arm64 cpu=aarch64 ;;
+  *) arch=amd64 cpu=x86_64 ;;
+esac
+
+# Sets what is known of a tool. `minimums` has the version to look for, then one to settle for. `suites` are the Debian
+# suites to unpack it from, where `own` is this machine's.
+describe() {
+  local github=https://github.com
+  version_args=(--version) suites=own debian='' conda='' release=''
+  case $1 in
+    nats-server)
+      minimums='2.12 2.10' debian=nats-server suites='forky trixie'
+      release=$github/nats-io/nats-server/releases/download/v2.12.1/nats-server-v2.12.1-$os-$arch.tar.gz
+      ;;
+    etcd)
+      minimums='3.5 3.4' debian=etcd-server suites='forky own' conda=etcd
+      release=$github/etcd-io/etcd/releases/download/v3.5.21/etcd-v3.5.21-$os-$arch.tar.gz
+      ;;
+    kube-apiserver)
+      minimums=1.32 conda=kubernetes-server release=https://dl.k8s.io/release/v1.34.1/bin/$os/$arch/kube-apiserver
+      ;;
+    kubectl)
+      minimums=1.32 conda=kubernetes-client release=https://dl.k8s.io/release/v1.34.1/bin/$os/$arch/kubectl
+      version_args=(version --client)
+      ;;
+    helm)
+      minimums='4.0 3.14' conda=kubernetes-helm release=https://get.helm.sh/helm-v4.0.0-$os-$arch.tar.gz
+      version_args=(version --short)
+      ;;
+    prometheus | promtool)
+      minimums=2.34 debian='promtool prometheus' conda=prometheus
+      release=$github/prometheus/prometheus/releases/download/v3.5.0/prometheus-3.5.0.$os-$arch.tar.gz
+      ;;
+    actionlint)
+      minimums=1.7 conda=actionlint
+      release=$github/rhysd/actionlint/releases/download/v1.7.7/actionlint_1.7.7_${os}_$arch.tar.gz
+      ;;
+    shellcheck)
+      minimums=0.9 debian=shellcheck conda=shellcheck
+      release=$github/koalaman/shellcheck/releases/download/v0.10.0/shellcheck-v0.10.0.$os.$cpu.tar.xz
+      ;;
+    wrk) minimums=4.0 debian=wrk suites='' ;;
+    nginx) minimums=1.18 debian=nginx-light suites='' version_args=(-v) ;;
+    *)
+      echo "tools.sh: no such tool: $1" >&2
+      exit 2
+      ;;
+  esac
+}
+
+version_of() {
+  { "$1" "${version_args[@]}" 2>&1 || true; } | grep -oE '[0-9]+\.[0-9]+(\.[0-9]+)?' | sed -n 1p
+}
+
+# Whether this file runs here and is at least $minimum.
+suits() {
+  [[ -f $1 && -x $1 ]] || return 1
+  # A program built for a newer system names the libraries it lacks, with their versions.
+  if command -v ldd >/dev/null && [[ $(ldd "$1" 2>&1) == *'not found'* ]]; then return 1; fi
+  local version
+  version=$(version_of "$1") || return 1
+  [[ $(printf '%s\n' "$minimum" "$version" | sort -V | sed -n 1p) == "$minimum" ]]
+}
+
+# Copies the tool out of a folder of unpacked files.
+take_from() {
+  local file
+  while IFS= read -r file; do
+    if suits "$file"; then
+      rm -f "$bin/$tool" && cp "$file" "$bin/$tool"
+      return
+    fi
+  done < <(find "$1" -type f -name "$tool")
+  return 1
+}
+
+from_path() {
+  local file
+  while IFS= read -r file; do
+    if suits "$file"; then
+      ln -sf "$file" "$bin/$tool"
+      return
+    fi
+  done < <(PATH=$PATH:/usr/sbin type -aP "$tool")
+  return 1
+}
+
+# apt-get with package lists of its own for a suite, so it needs no root and leaves the system's lists alone.
+suite_apt() {
+  local state=$scratch/apt-$1
+  local options=(-qq -o "Dir::State::lists=$state/lists" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)")
+  [[ $1 == own ]] || options+=(-o "Dir::Etc::sourcelist=$state/sources.list" -o Dir::Etc::sourceparts=-)
+  apt-get "${options[@]}" "${@:2}"
+}
+
+load_suite() {
+  local state=$scratch/apt-$1 mirror
+  [[ ! -d $state ]] || return 0
+  mkdir -p "$state/lists/partial"
+  if [[ $1 != own ]]; then
+    load_suite own
+    mirror=$(suite_apt own indextargets --format "\$(REPO_URI)" 'Label: Debian' | sed -n 1p)
+    [[ -n $mirror ]] || return 1
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >"$state/sources.list"
+  fi
+  suite_apt "$1" update
+}
+
+from_debian() {
+  [[ -n $debian ]] && command -v apt-get >/dev/null || return 1
+  local suite package folder
+  if [[ -z $suites ]]; then
+    local install=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends)
+    [[ $EUID == 0 ]] || install=(sudo -n "${install[@]}")
+    "${install[@]}" update && "${install[@]}" install "$debian" && from_path
+    return
+  fi
+  for suite in $suites; do
+    load_suite "$suite" || continue
+    for package in $debian; do
+      folder=$scratch/deb-$suite-$package
+      if mkdir "$folder" 2>/dev/null; then
+        (cd "$folder" && suite_apt "$suite" download "$package" && dpkg-deb -x ./*.deb root) || continue
+      fi
+      take_from "$folder" && return
+    done
+  done
+  return 1
+}
+
+from_conda() {
+  [[ -n $conda ]] && command -v micromamba >/dev/null || return 1
+  local prefix=$tools/conda/$conda
+  if ! suits "$prefix/bin/$tool"; then
+    rm -rf "$prefix"
+    micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$conda>=$minimum" || return 1
+  fi
+  suits "$prefix/bin/$tool" && ln -sf "$prefix/bin/$tool" "$bin/$tool"
+}
+
+from_release() {
+  [[ -n $release ]] || return 1
+  local folder=$scratch/release-${release##*/}
+  local file=$folder/${release##*/}
+  if mkdir "$folder" 2>/dev/null; then
+    curl -fsSL --connect-timeout 20 --retry 2 -o "$file" "$release" || return 1
+    if [[ $file == *.tar.* ]]; then tar -xf "$file" -C "$folder"; else chmod +x "$file"; fi
+  fi
+  take_from "$folder"
+}
+
+from_any_source() {
+  source=PATH && from_path && return
+  source=Debian && from_debian && return
+  source=conda-forge && from_conda && return
+  source="its makers" && from_release
+}
+
+provide() {
+  # Settling for the older version once is enough: no later run searches again.
+  minimum=${minimums##* }
+  if suits "$bin/$tool"; then return; fi
+  for minimum in $minimums; do
+    if from_any_source >>"$scratch/$tool.log" 2>&1 </dev/null; then
+      echo "tools.sh: $tool $(version_of "$bin/$tool"), from $source"
+      return
+    fi
+  done
+  {
+    sed 's/^/  | /' "$scratch/$tool.log" | tail -n 15
+    echo "tools.sh: could not get $tool. Put version ${minimums%% *} or later on PATH, or in $bin. It is in:"
+    [[ -z $release ]] || echo "  $release"
+    [[ -z $debian ]] || echo "  the Debian package ${debian##* }"
+    [[ -z $conda ]] || echo "  the conda-forge package $conda"
+  } >&2
+  return 1
+}
+
+[[ $# -gt 0 ]] || set -- nats-server etcd kube-apiserver kubectl helm prometheus promtool actionlint
+for tool in "$@"; do describe "$tool"; done
+
+mkdir -p "$bin"
+scratch=$(mktemp -d "$tools/scratch.XXXXXX")
+trap 'rm -rf "$scratch"' EXIT
+status=0
+for tool in "$@"; do
+  describe "$tool"
+  provide || status=1
+done
+exit "$status"
