@@ -167,7 +167,7 @@ from_release() {
 from_any_source() {
   source=PATH && from_path && return
   source=Debian && from_debian && return
-  source=conda-forge && from_conda && return
+  source='conda-forge' && from_conda && return
   source="its makers" && from_release
 }
 

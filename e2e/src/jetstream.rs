@@ -56,6 +56,12 @@ impl JetStream {
         self.stream(id, queue).await.and_then(|stream| stream["state"]["messages"].as_u64()).unwrap_or(0)
     }
 
+    /// Changes a stream's config, as someone with NATS's own tools might.
+    pub async fn update_stream(&self, name: &str, change: Value) {
+        let config = self.api(&format!("STREAM.INFO.{name}"), Value::Null).await["config"].take();
+        self.api(&format!("STREAM.UPDATE.{name}"), crate::merge(config, change)).await;
+    }
+
     pub async fn consumer_names(&self, stream: &str) -> Vec<String> {
         let reply = self.api(&format!("CONSUMER.NAMES.{stream}"), json!({})).await;
         serde_json::from_value(reply["consumers"].clone()).unwrap_or_default()

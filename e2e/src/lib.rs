@@ -7,6 +7,7 @@
 mod address;
 mod certificates;
 mod command;
+pub mod data_hub;
 mod hub;
 mod hub_builder;
 mod jetstream;

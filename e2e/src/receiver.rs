@@ -13,6 +13,7 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
+use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -21,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::address::{free_address, listen};
 use crate::reply::Response;
-use crate::{Authority, Identity, Reply, eventually};
+use crate::{Answer, Authority, Identity, Reply, destination, eventually, merge};
 
 /// One request, as it arrived.
 #[derive(Clone, Debug)]
@@ -130,6 +131,11 @@ impl Receiver {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
 
+    /// A Destination that posts to this receiver, at the path `/NAME`.
+    pub fn destination(&self, name: &str, spec: Value) -> Value {
+        destination(name, merge(json!({"url": format!("{}/{name}", self.url())}), spec))
+    }
+
     /// Sets the script. It sees one request at a time, in order of arrival, and must not call the receiver.
     pub fn answer(&self, script: impl FnMut(&Received) -> Reply + Send + 'static) {
         self.state.lock().script = Some(Box::new(script));
@@ -220,6 +226,17 @@ impl Receiver {
         let enough = async || Some(self.count()).filter(|seen| *seen < count).map_or(Ok(()), Err);
         eventually(&format!("the receiver has {count} requests"), enough).await;
         self.requests()
+    }
+
+    /// Waits for as many copies of a message as ingest announced, and names the [`Self::destination`]s that got one.
+    pub async fn destinations_of(&self, answer: &Answer) -> BTreeSet<String> {
+        let (id, copies) = (answer.id(), answer.json()["destinations"].as_u64().expect("a count of destinations"));
+        eventually(&format!("{copies} copies arrive"), async || {
+            let requests = self.requests_where(|request| request.id() == id);
+            let names: BTreeSet<String> = requests.iter().map(|request| request.target[1..].to_owned()).collect();
+            if names.len() as u64 == copies { Ok(names) } else { Err(names) }
+        })
+        .await
     }
 
     /// Waits until each of these bodies has been answered with a 2xx.

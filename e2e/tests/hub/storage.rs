@@ -1,0 +1,150 @@
+//! Queues that are full, shrink, or do not fit.
+
+use serde_json::{Value, json};
+use waystation_e2e::{Hub, Nats, NatsOptions, Receiver, Reply, eventually, settings, throughout};
+
+use crate::support::{assert_mentions, bulky, fill, ms};
+
+const SMALL: u64 = 256 * 1024;
+
+async fn post_bulky(hub: &Hub, count: usize) {
+    for number in 0..count {
+        hub.sender().post(bulky(number)).await.accepted();
+    }
+}
+
+fn total(status: &Value) -> u64 {
+    ["queued", "retrying", "deadLetters"].iter().filter_map(|queue| status[queue].as_u64()).sum()
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_whole_messages_loses_nothing_and_recovers_unaided() {
+    let (down, healthy) = (Receiver::stopped(), Receiver::start().await);
+    let small = json!({"offlineRetry": "200ms", "storage": {"queue": SMALL}, "exclude": [{"company": "other"}]});
+    let hub = Hub::separate(&[down.destination("small", small), healthy.destination("healthy", json!({}))]).await;
+
+    let (accepted, refusal) = fill(&hub).await;
+    assert!((12..=16).contains(&accepted), "{accepted} messages of 16 KiB fit in 256 KiB");
+    assert_eq!(refusal.refused(503)["destination"], "small");
+    assert!(refusal.header("retry-after").is_some());
+    for number in 100..110 {
+        assert_eq!(hub.sender().post(bulky(number)).await.refused(503)["destination"], "small");
+    }
+    hub.wait_for_metric("ingest_queue_full_total", &[("destination", "small")], 11).await;
+    hub.sender().post_with(&[("x-ri-cid", "other")], "does not match").await.accepted();
+    healthy.wait_for_bodies(["does not match"]).await;
+
+    down.up().await;
+    down.wait_for_bodies((0..accepted).map(bulky)).await;
+    eventually("ingest accepts again", async || hub.sender().post(bulky(200)).await.status == 202).await;
+    down.wait_for_bodies([bulky(200)]).await;
+    let delivered = healthy.delivered();
+    assert!(!(100..110).any(|number| delivered.contains(&bulky(number))), "a copy was written past a known full queue");
+}
+
+#[tokio::test]
+async fn when_full_drop_drops_and_counts_that_destinations_copy_only() {
+    let (down, healthy) = (Receiver::stopped(), Receiver::start().await);
+    let small = json!({"offlineRetry": "200ms", "storage": {"queue": SMALL}});
+    let dropping = settings(json!({"storage": {"whenFull": "Drop"}}));
+    let hub = Hub::run(&[dropping, down.destination("small", small), healthy.destination("healthy", json!({}))]).await;
+
+    post_bulky(&hub, 40).await;
+    healthy.wait_for_bodies((0..40).map(bulky)).await;
+    let dropped =
+        hub.metrics().await.count("dropped_messages_total", &[("destination", "small"), ("reason", "queue_full")]);
+    assert!((24..=28).contains(&dropped), "{dropped} were dropped");
+
+    down.up().await;
+    down.wait_for_bodies((0..40 - dropped as usize).map(bulky)).await;
+    hub.wait_for_queues("small", [0, 0, 0]).await;
+    assert_eq!(down.count() as u64, 40 - dropped);
+}
+
+#[tokio::test]
+async fn a_full_retry_queue_blocks_and_still_reschedules_what_it_holds() {
+    let receiver = Receiver::answering(|_| Reply::status(500)).await;
+    let spec = json!({"errorRetry": "300ms", "storage": {"retry": SMALL}});
+    let hub = Hub::run(&[receiver.destination("a", spec)]).await;
+
+    post_bulky(&hub, 50).await;
+    hub.wait_for("a", "is blocked", |status| status["state"] == "Blocked" && total(status) == 50).await;
+    let fourth_attempts = || receiver.requests_where(|request| request.attempt() == 4).len();
+    eventually("every message is retried, wherever it waits", async || fourth_attempts() >= 50).await;
+
+    receiver.answer_status(200);
+    receiver.wait_for_bodies((0..50).map(bulky)).await;
+    hub.wait_for_queues("a", [0, 0, 0]).await;
+    hub.wait_for_state("a", "Online").await;
+}
+
+#[tokio::test]
+async fn a_message_waits_while_there_is_no_room_for_its_dead_letter() {
+    let receiver = Receiver::answering(|_| Reply::status(500)).await;
+    let with_room = |size| {
+        let spec = json!({"errorRetry": "300ms", "errorGiveup": "100ms", "storage": {"deadLetters": size}});
+        [receiver.destination("a", spec)]
+    };
+    let hub = Hub::run(&with_room(SMALL)).await;
+
+    post_bulky(&hub, 30).await;
+    let blocked = hub.wait_for("a", "is blocked", |status| status["state"] == "Blocked" && total(status) == 30).await;
+    assert!(blocked["deadLetters"].as_u64() <= Some(16), "{blocked}");
+
+    hub.apply(&with_room(SMALL * 16)).await;
+    hub.wait_for_queues("a", [0, 0, 30]).await;
+    hub.wait_for_state("a", "Online").await;
+}
+
+#[tokio::test]
+async fn shrinking_storage_below_what_the_queues_hold_loses_nothing() {
+    let receiver = Receiver::answering(|_| Reply::status(500)).await;
+    let manifests = |size: u64, retry| {
+        let storage = json!({"queue": size, "retry": size, "deadLetters": size});
+        [
+            settings(json!({"storage": storage, "errorRetry": retry})),
+            receiver.destination("queued", json!({"suspend": retry == "1h"})),
+            receiver.destination("retrying", json!({})),
+            receiver.destination("dead", json!({"errorGiveup": 0})),
+        ]
+    };
+    let hub = Hub::separate(&manifests(SMALL * 32, "1h")).await;
+    post_bulky(&hub, 100).await;
+    hub.wait_for_queues("retrying", [0, 100, 0]).await;
+    hub.wait_for_queues("dead", [0, 0, 100]).await;
+
+    hub.apply(&manifests(SMALL, "1h")).await;
+    let jetstream = hub.jetstream().await;
+    throughout(ms(1500), "every message is kept", async || {
+        let queues = [("queued", "queue"), ("retrying", "retry"), ("dead", "dead")];
+        let lengths = futures::future::join_all(queues.map(|(id, queue)| jetstream.messages(id, queue))).await;
+        if lengths == [100; 3] { Ok(()) } else { Err(lengths) }
+    })
+    .await;
+    assert_eq!(hub.sender().post(bulky(100)).await.refused(503)["destination"], "queued");
+
+    receiver.answer_status(200);
+    hub.apply(&manifests(SMALL, "100ms")).await;
+    hub.wait_for_queues("queued", [0, 0, 0]).await;
+    hub.wait_for_queues("retrying", [0, 0, 0]).await;
+    assert_eq!(receiver.successes(), 200);
+    hub.wait_for_metric("queue_capacity_bytes", &[("destination", "queued"), ("queue", "queue")], SMALL).await;
+}
+
+#[tokio::test]
+async fn a_destination_that_does_not_fit_in_nats_says_so_and_affects_no_other() {
+    let receiver = Receiver::start().await;
+    let nats = Nats::start_with(NatsOptions { max_file_store: "512MB", ..NatsOptions::default() }).await;
+    let modest = receiver.destination("modest", json!({}));
+    let wanting = |size| [modest.clone(), receiver.destination("greedy", json!({"storage": {"queue": size}}))];
+    let hub = Hub::builder().nats(nats).start(std::slice::from_ref(&modest)).await;
+
+    hub.write(&wanting("10Gi")).await;
+    let status = hub.wait_for("greedy", "is refused", |status| status["reason"] == "InsufficientStorage").await;
+    assert_eq!(status["ready"], false);
+    assert_mentions(status["message"].as_str().unwrap(), &["10", "left"]);
+    assert_eq!(hub.sender().post("x").await.accepted()["destinations"], 1);
+
+    hub.apply(&wanting("10Mi")).await;
+    assert_eq!(receiver.destinations_of(&hub.sender().post("y").await).await.len(), 2);
+}
