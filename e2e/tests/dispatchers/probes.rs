@@ -1,0 +1,55 @@
+//! When an offline destination is probed.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use waystation_e2e::{Hub, Receiver, Reply, throughout};
+
+use crate::support::{A_WHILE, gaps, millis, post_numbers, to};
+
+async fn offline_hub(spec: Value) -> (Hub, Receiver) {
+    let receiver = Receiver::answering(|_| Reply::status(503)).await;
+    let hub = Hub::run(&[to("billing", &receiver, spec)]).await;
+    post_numbers(&hub, 1).await;
+    hub.wait_for_state("billing", "Offline").await;
+    receiver.clear();
+    (hub, receiver)
+}
+
+#[track_caller]
+fn assert_at_least(gaps: &[Duration], least: &[u64]) {
+    let kept = gaps.iter().zip(least).all(|(gap, least)| *gap >= millis(*least).mul_f64(0.8));
+    assert!(kept, "the waits were {gaps:?}, not at least {least:?} ms");
+}
+
+#[tokio::test]
+async fn fixed_probes_come_every_offline_retry_whatever_the_ping_rate() {
+    let tuning = json!({"offlineProbe": "Fixed", "pingRate": 100_000});
+    let (_hub, receiver) = offline_hub(json!({"offlineRetry": "700ms", "dispatcher": tuning})).await;
+
+    assert_at_least(&gaps(&receiver.wait_for(5).await), &[700; 4]);
+}
+
+#[tokio::test]
+async fn backoff_probes_wait_longer_each_time_by_the_ping_rate() {
+    let tuning = json!({"offlineProbe": "Backoff", "scanInterval": "100ms", "pingRate": 700});
+    let (_hub, receiver) = offline_hub(json!({"offlineRetry": "50ms", "dispatcher": tuning})).await;
+
+    assert_at_least(&gaps(&receiver.wait_for(4).await), &[1400, 2100, 2800]);
+}
+
+#[tokio::test]
+async fn max_ping_interval_caps_the_wait_between_backoff_probes_and_follows_edits() {
+    let capped = |cap: &str| {
+        let tuning = json!({"offlineProbe": "Backoff", "pingRate": 100_000, "maxPingInterval": cap});
+        json!({"offlineRetry": "50ms", "dispatcher": tuning})
+    };
+    let (hub, receiver) = offline_hub(capped("1h")).await;
+    throughout(A_WHILE, "no probe is due", async || receiver.count() == 0).await;
+
+    hub.apply(&[to("billing", &receiver, capped("700ms"))]).await;
+
+    assert_at_least(&gaps(&receiver.wait_for(4).await), &[700; 3]);
+    receiver.answer_status(200);
+    hub.wait_for_state("billing", "Online").await;
+}

@@ -1,0 +1,93 @@
+//! What several topics need to set a scene or to look at it.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use serde_json::{Value, json};
+use waystation_e2e::{Hub, JetStream, Received, Receiver, destination, eventually, merge, throughout};
+
+/// How long a test watches for something that must not happen.
+pub const A_WHILE: Duration = Duration::from_secs(2);
+
+/// Longer than any test, for a `restartPeriod` whose lease must play no part.
+pub const ENDLESS_LEASE: &str = "3540s";
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub fn to(name: &str, receiver: &Receiver, spec: Value) -> Value {
+    destination(name, merge(json!({"url": receiver.url()}), spec))
+}
+
+pub async fn post_numbers(hub: &Hub, count: usize) {
+    hub.sender().post_many(count, |number| number.to_string()).await;
+}
+
+/// The index among the hub's dispatchers of the live one that owns a destination.
+pub async fn owner(hub: &mut Hub, id: &str) -> usize {
+    eventually(&format!("{id} has a live owner"), async || {
+        let status = hub.destination(id).await;
+        hub.dispatchers.iter_mut().position(|pod| status["owner"] == pod.name() && pod.is_running()).ok_or(status)
+    })
+    .await
+}
+
+pub async fn restarts(hub: &Hub, id: &str, reason: &str) -> u64 {
+    hub.metrics().await.count("worker_restarts_total", &[("destination", id), ("reason", reason)])
+}
+
+/// The times between one request and the next.
+pub fn gaps(requests: &[Received]) -> Vec<Duration> {
+    requests.windows(2).map(|pair| pair[1].at.saturating_duration_since(pair[0].at)).collect()
+}
+
+/// How many of a stream's messages have been handed to a worker and not acknowledged.
+pub async fn claimed(jetstream: &JetStream, stream: &str) -> u64 {
+    let listed = jetstream.api(&format!("CONSUMER.LIST.{stream}"), json!({})).await;
+    listed["consumers"].as_array().into_iter().flatten().filter_map(|info| info["num_ack_pending"].as_u64()).sum()
+}
+
+/// Waits for the claims to pass `above`, and sees them stay within `most`.
+pub async fn claims_settle(jetstream: &JetStream, stream: &str, above: u64, most: u64) {
+    eventually(&format!("over {above} messages are claimed"), async || {
+        let count = claimed(jetstream, stream).await;
+        if count > above { Ok(()) } else { Err(count) }
+    })
+    .await;
+    throughout(A_WHILE, &format!("at most {most} messages are claimed"), async || {
+        let count = claimed(jetstream, stream).await;
+        if count <= most { Ok(()) } else { Err(count) }
+    })
+    .await;
+}
+
+/// A message as it lies in a stream, which a test can store again without the hub being told.
+pub struct Stored {
+    subject: String,
+    payload: Bytes,
+}
+
+impl Stored {
+    pub async fn first_in(jetstream: &JetStream, stream: &str) -> Self {
+        let reply = jetstream.api(&format!("STREAM.MSG.GET.{stream}"), json!({"seq": 1, "next_by_subj": ">"})).await;
+        let field = |name: &str| reply["message"][name].as_str().expect("a stored message");
+        Self {
+            subject: field("subject").into(),
+            payload: BASE64_STANDARD.decode(field("data")).expect("base64").into(),
+        }
+    }
+
+    pub async fn store(&self, jetstream: &JetStream, copies: usize) {
+        for left in (0..copies).rev() {
+            let (subject, payload) = (self.subject.clone(), self.payload.clone());
+            // Waiting for an acknowledgement now and then keeps the server's inbound queue from overflowing.
+            if left % 2000 == 0 {
+                jetstream.client.request(subject, payload).await.expect("an acknowledgement");
+            } else {
+                jetstream.client.publish(subject, payload).await.expect("a connection to NATS");
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The operating commands and the admin API behind them.
+
+mod admin_api;
+mod cancel;
+mod habits;
+mod inspect;
+mod orphans;
+mod purge;
+mod replay;
+mod retry;
+mod status;
+mod support;

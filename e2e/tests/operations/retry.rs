@@ -1,0 +1,47 @@
+//! `waystation retry`.
+
+use serde_json::json;
+use waystation_e2e::{Hub, throughout};
+
+use crate::support::{A_WHILE, hub_with_every_queue_in_use, post_all, rejecting, run, to};
+
+#[tokio::test]
+async fn retry_probes_now_and_makes_every_waiting_retry_due_but_leaves_dead_letters() {
+    let (hub, receiver) = hub_with_every_queue_in_use().await;
+    receiver.answer_status(200);
+    throughout(A_WHILE, "nothing is due", async || receiver.successes() == 0).await;
+
+    run(&hub, "retry billing").await.success();
+
+    receiver.wait_for_bodies(["queued-1", "queued-2", "queued-3", "retry-1", "retry-2"]).await;
+    hub.wait_for_queues("billing", [0, 0, 1]).await;
+    assert_eq!(receiver.successes(), 5);
+}
+
+#[tokio::test]
+async fn retry_makes_one_attempt_at_each_message_of_that_destination_only() {
+    let (receiver, other) = (rejecting().await, rejecting().await);
+    let hub = Hub::run(&[to("billing", &receiver, json!({})), to("audit", &other, json!({}))]).await;
+    post_all(&hub, 0..5).await;
+    hub.wait_for_queues("billing", [0, 5, 0]).await;
+    hub.wait_for_queues("audit", [0, 5, 0]).await;
+
+    run(&hub, "retry billing -o json").await.success().json();
+
+    receiver.wait_for(10).await;
+    throughout(A_WHILE, "they wait again", async || (receiver.count(), other.count()) == (10, 5)).await;
+}
+
+#[tokio::test]
+async fn retry_frees_a_blocked_key_in_order_on_another_pod() {
+    let receiver = rejecting().await;
+    let hub = Hub::builder().separate(1, 2).start(&[to("ledger", &receiver, json!({"ordering": {}}))]).await;
+    post_all(&hub, 0..4).await;
+    hub.wait_for_queues("ledger", [0, 4, 0]).await;
+    receiver.answer_status(200);
+
+    run(&hub, "retry ledger").await.success();
+
+    receiver.wait_for_bodies(0..4).await;
+    assert_eq!(receiver.delivered(), ["0", "1", "2", "3"]);
+}

@@ -1,0 +1,13 @@
+//! Safe to expose: verified senders, authenticated deliveries, sealed secrets, guarded egress and bounded ingest.
+
+mod credentials;
+mod crowds;
+mod egress;
+mod leaks;
+mod limits;
+mod nats;
+mod rotation;
+mod secrets;
+mod senders;
+mod support;
+mod tls;
