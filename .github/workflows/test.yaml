@@ -1,0 +1,49 @@
+name: Test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: test-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+env:
+  CARGO_INCREMENTAL: "0"
+  RUSTUP_TOOLCHAIN: "1.95"
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - uses: Swatinem/rust-cache@v2
+      - run: make lint
+      - run: make test
+
+  cluster:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    env:
+      WAYSTATION_TEST_IMAGE: waystation:test
+    steps:
+      - uses: actions/checkout@v5
+        with: {persist-credentials: false}
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: Swatinem/rust-cache@v2
+      - uses: helm/kind-action@v1
+        with:
+          version: v0.30.0
+          node_image: kindest/node:v1.34.0
+          cluster_name: waystation
+      - run: make image IMAGE="$WAYSTATION_TEST_IMAGE"
+      - run: kind load docker-image --name waystation "$WAYSTATION_TEST_IMAGE"
+      - run: KUBECONFIG="$HOME/.kube/config" make test-cluster
