@@ -1,0 +1,106 @@
+//! `make bench`: the hub's speed and size, beside nginx in the same run, as Markdown.
+//!
+//! Each measurement has a new [`rig`]: separate processes on a file-backed NATS. [`wrk`] sends and [`nginx`] receives.
+//! Figures go to stderr as they come, and the [`table`] to stdout at the end.
+
+mod backlog;
+mod dead_letters;
+mod latency;
+mod nginx;
+mod readiness;
+mod results;
+mod rig;
+mod statistics;
+mod table;
+mod throughput;
+mod wrk;
+
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::results::Results;
+
+/// Measures the hub against its targets. Exits with 1 if a measurement fails, and not if a target is missed.
+#[derive(Parser)]
+struct Arguments {
+    /// The rows to measure. By default, all.
+    #[arg(long, value_delimiter = ',')]
+    rows: Vec<Row>,
+    /// Rounds of each measurement, of which the median is reported.
+    #[arg(long, default_value_t = 3, value_parser = positive)]
+    rounds: u64,
+    /// Seconds of load in a round.
+    #[arg(long, default_value_t = 5, value_parser = positive)]
+    seconds: u64,
+    /// The large backlog, and the number of dead letters. The small backlog is a tenth of it.
+    #[arg(long, default_value_t = 1_000_000, value_parser = positive)]
+    messages: u64,
+    /// Rounds of the large backlog.
+    #[arg(long, default_value_t = 1, value_parser = positive)]
+    backlog_rounds: u64,
+    /// How many destinations the row `many` creates.
+    #[arg(long, default_value_t = 200, value_parser = positive)]
+    destinations: u64,
+    /// Seconds for which the row `many` watches the idle processes.
+    #[arg(long, default_value_t = 20, value_parser = positive)]
+    idle_seconds: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Row {
+    /// The rate to one destination.
+    One,
+    /// The rate to three destinations.
+    Three,
+    /// The time to delivery at 1,000 messages a second.
+    Latency,
+    /// The memory of ingest and the dispatcher.
+    Memory,
+    /// Draining a large backlog against a small one.
+    Drain,
+    /// 100 ordering keys against unordered.
+    Ordered,
+    /// A healthy destination beside 10 that hang.
+    Isolation,
+    /// From `kubectl apply` to Ready.
+    Apply,
+    /// Many small destinations on three NATS nodes.
+    Many,
+    /// Streams on three replicas.
+    Replicas,
+    /// NATS with `sync_interval: always`.
+    Sync,
+    /// A filter on the body.
+    Filter,
+    /// 64 KiB bodies.
+    Large,
+    /// Listing and replaying dead letters.
+    DeadLetters,
+}
+
+impl Arguments {
+    fn wants(&self, rows: &[Row]) -> bool {
+        self.rows.is_empty() || rows.iter().any(|row| self.rows.contains(row))
+    }
+}
+
+fn positive(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.parse().map(std::num::NonZeroU64::get)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<ExitCode> {
+    let arguments = Arguments::parse();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut results = Results::default();
+    // A signal drops the measurement, which stops its processes and removes their data.
+    let finished = tokio::select! {
+        () = results.measure(&arguments) => true,
+        _ = tokio::signal::ctrl_c() => false,
+        _ = terminate.recv() => false,
+    };
+    print!("{}", table::render(&arguments, &results));
+    Ok(if finished && results.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

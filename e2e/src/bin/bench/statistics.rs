@@ -1,0 +1,35 @@
+//! Medians and percentiles.
+
+/// `None` if there are no values.
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let values = sorted(values);
+    Some((values.get(values.len().checked_sub(1)? / 2)? + values.get(values.len() / 2)?) / 2.0)
+}
+
+/// The least value that this many per cent of the values do not exceed.
+pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> Option<f64> {
+    let values = sorted(values);
+    values.get((values.len() * percent).div_ceil(100).saturating_sub(1)).copied()
+}
+
+fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_median_is_the_middle_value_or_the_mean_of_the_middle_two() {
+        assert_eq!([median([9.0, 1.0, 2.0]), median([9.0, 1.0, 2.0, 4.0]), median([])], [Some(2.0), Some(3.0), None]);
+    }
+
+    #[test]
+    fn a_percentile_rounds_its_rank_up() {
+        let values = || (1..=150).rev().map(f64::from);
+        assert_eq!([0, 99, 100].map(|percent| percentile(values(), percent)), [1.0, 149.0, 150.0].map(Some));
+    }
+}

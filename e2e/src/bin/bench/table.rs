@@ -1,0 +1,176 @@
+//! The results beside their targets, as Markdown.
+
+use std::time::Duration;
+
+use crate::backlog::Drain;
+use crate::results::Results;
+use crate::rig::{Cpu, Memory};
+use crate::statistics::{median, percentile};
+use crate::throughput::{Scenario, Throughput};
+use crate::{Arguments, Row};
+
+/// How much the operator may grow after the first tenth of a replay, for its memory to count as flat.
+const FLAT_MIB: f64 = 8.0;
+
+/// A figure, and whether it meets the target if there is one. `None` if it could not be measured.
+type Figure = Option<(String, Option<bool>)>;
+
+pub fn render(arguments: &Arguments, results: &Results) -> String {
+    let Arguments { rounds, seconds, .. } = arguments;
+    let cores = std::thread::available_parallelism().map_or(0, usize::from);
+    let mut lines = vec![
+        format!("\nMedians of {rounds} rounds, each with {seconds} s of load, on {cores} cores.\n"),
+        "| Measure | Target | Figure | Result |\n|---|---|---|---|".to_owned(),
+    ];
+    for (_, measure, target, figure) in rows(arguments, results).into_iter().filter(|row| arguments.wants(&[row.0])) {
+        let (figure, result) = match figure {
+            None => (String::new(), "not measured"),
+            Some((figure, None)) => (figure, ""),
+            Some((figure, Some(reached))) => (figure, if reached { "reached" } else { "not reached" }),
+        };
+        lines.push(format!("| {measure} | {target} | {figure} | {result} |"));
+    }
+    let costs = costs(results);
+    if !costs.is_empty() {
+        lines.push("\nCPU time for each message, in µs:\n".to_owned());
+        lines.push(format!("| Load | Messages a second (least to most) | {} |", Cpu::PARTS.join(" | ")));
+        lines.push(format!("|---|---|{}", "--:|".repeat(Cpu::PARTS.len())));
+        lines.extend(costs);
+    }
+    lines.extend(results.failures.iter().map(|failure| format!("\nFailed: {failure}")));
+    lines.join("\n") + "\n"
+}
+
+fn rows(arguments: &Arguments, results: &Results) -> Vec<(Row, String, &'static str, Figure)> {
+    use Scenario::*;
+    let (large, small) = (grouped(arguments.messages as f64), grouped(arguments.messages.div_ceil(10) as f64));
+    let rounds = |scenario| results.throughput.get(&scenario).map_or(&[][..], Vec::as_slice);
+    let rate = |scenario| median(rounds(scenario).iter().map(|round: &Throughput| round.rate));
+    let drain = |rounds: &[Drain]| median(rounds.iter().map(|round| round.rate));
+    let reported = |row, scenario: Scenario, baseline| {
+        (row, scenario.name().to_owned(), "none; against nginx", share(rate(scenario), rate(baseline), None))
+    };
+    let many = format!("{} small destinations on three NATS nodes", arguments.destinations);
+    let under_64 = "under 64 MiB each";
+    vec![
+        (Row::One, One.name().into(), "at least 0.60 of nginx", share(rate(One), rate(Nginx), Some(0.6))),
+        (Row::Three, Three.name().into(), "at least 0.25 of nginx", share(rate(Three), rate(Nginx), Some(0.25))),
+        (Row::Latency, "Accepted to delivered, at 1,000 a second".into(), "p99 under 10 ms", latency(results)),
+        (Row::Memory, "Peak memory at 1,000 a second".into(), under_64, peak(results.latency.iter().map(|r| r.memory))),
+        (Row::Memory, "Peak memory at full rate".into(), under_64, peak(rounds(One).iter().filter_map(|r| r.memory))),
+        (
+            Row::Memory,
+            format!("Peak memory with {large} queued"),
+            under_64,
+            peak(results.large_backlog.iter().map(|round| round.memory)),
+        ),
+        (
+            Row::Drain,
+            format!("Draining {large} against {small}"),
+            "at most 20% slower",
+            share(drain(&results.large_backlog), drain(&results.small_backlog), Some(0.8)),
+        ),
+        (
+            Row::Ordered,
+            "100 ordering keys against unordered".into(),
+            "at least half the rate",
+            share(rate(Ordered), rate(One), Some(0.5)),
+        ),
+        (
+            Row::Isolation,
+            "A healthy destination beside 10 that hang, against 10 suspended".into(),
+            "at most 10% slower",
+            share(rate(BesideHanging), rate(BesideSuspended), Some(0.9)),
+        ),
+        (Row::Apply, "`kubectl apply` to `Ready`".into(), "under 2 s", apply(results)),
+        (Row::Many, many, "all `Ready` within 60 s", all_ready(results)),
+        (Row::Many, "The same, idle".into(), "our processes under 5% of a core together", idle(results)),
+        reported(Row::Replicas, Replicas, Nginx),
+        reported(Row::Sync, Sync, Nginx),
+        reported(Row::Filter, Filter, Nginx),
+        reported(Row::Large, Large, NginxLarge),
+        (Row::DeadLetters, format!("The first page of {large} dead letters"), "under 1 s", first_page(results)),
+        (Row::DeadLetters, "The operator's memory in `replay --all`".into(), "flat", replay(results)),
+    ]
+}
+
+fn share(rate: Option<f64>, baseline: Option<f64>, at_least: Option<f64>) -> Figure {
+    let (rate, baseline) = rate.zip(baseline)?;
+    let figure = format!("{:.2} ({} a second against {})", rate / baseline, grouped(rate), grouped(baseline));
+    Some((figure, at_least.map(|least| rate / baseline >= least)))
+}
+
+fn latency(results: &Results) -> Figure {
+    let rounds = || results.latency.iter();
+    let (p50, p99) = (median(rounds().map(|round| round.p50))?, median(rounds().map(|round| round.p99))?);
+    Some((format!("p99 {p99:.1} ms and p50 {p50:.1} ms, from the start of the POST"), Some(p99 < 10.0)))
+}
+
+/// The worst round, since a limit on memory is not met on average.
+fn peak(rounds: impl Iterator<Item = Memory>) -> Figure {
+    let most =
+        rounds.reduce(|a, b| Memory { ingest: a.ingest.max(b.ingest), dispatcher: a.dispatcher.max(b.dispatcher) })?;
+    Some((most.to_string(), Some(most.ingest.max(most.dispatcher) < 64.0)))
+}
+
+fn apply(results: &Results) -> Figure {
+    let times = &results.apply.as_ref()?.0;
+    let (middle, worst) = (median(times.clone())?, percentile(times.clone(), 100)?);
+    Some((format!("{middle:.2} s (worst {worst:.2} s)"), Some(middle < 2.0)))
+}
+
+fn all_ready(results: &Results) -> Figure {
+    let ready = results.many.as_ref()?.ready.as_secs_f64();
+    Some((format!("{ready:.0} s"), Some(ready <= 60.0)))
+}
+
+fn idle(results: &Results) -> Figure {
+    let Cpu([ingest, dispatcher, operator, nats, ..]) = results.many.as_ref()?.idle;
+    let ours = ingest + dispatcher + operator;
+    let parts = format!("ingest {ingest:.1}, dispatcher {dispatcher:.1}, operator {operator:.1}");
+    Some((format!("{ours:.1}% ({parts}); NATS {nats:.0}%"), Some(ours < 5.0)))
+}
+
+fn first_page(results: &Results) -> Figure {
+    let took = results.dead_letters.as_ref()?.first_page;
+    Some((format!("{} ms", took.as_millis()), Some(took < Duration::from_secs(1))))
+}
+
+fn replay(results: &Results) -> Figure {
+    let run = results.dead_letters.as_ref()?;
+    let (before, early, peak, seconds) = (run.before, run.early_peak, run.peak, run.replay.as_secs_f64());
+    let figure = format!("{before:.0} MiB before, {early:.0} after a tenth, {peak:.0} at most; {seconds:.0} s in all");
+    Some((figure, Some(peak - early < FLAT_MIB)))
+}
+
+fn costs(results: &Results) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (scenario, rounds) in &results.throughput {
+        let refused: u64 = rounds.iter().map(|round| round.refused).sum();
+        let note = if refused > 0 { format!(" ({refused} posts refused)") } else { String::new() };
+        lines.extend(cost(&(scenario.name().to_owned() + &note), rounds, |round| (round.rate, round.cpu)));
+    }
+    lines.extend(cost("A steady load", &results.latency, |round| (crate::latency::RATE as f64, round.cpu)));
+    for (name, rounds) in [("The small drain", &results.small_backlog), ("The large drain", &results.large_backlog)] {
+        lines.extend(cost(name, rounds, |round| (round.rate, round.cpu)));
+    }
+    lines
+}
+
+fn cost<T>(name: &str, rounds: &[T], read: impl Fn(&T) -> (f64, Cpu)) -> Option<String> {
+    let rates = || rounds.iter().map(|round| read(round).0);
+    let [middle, least, most] = [median(rates())?, percentile(rates(), 0)?, percentile(rates(), 100)?].map(grouped);
+    let times = (0..Cpu::PARTS.len()).map(|part| {
+        let time = median(rounds.iter().map(|round| read(round).1.0[part]));
+        time.filter(|time| *time > 0.0).map_or_else(String::new, |time| format!("{time:.1}"))
+    });
+    Some(format!("| {name} | {middle} ({least} to {most}) | {} |", times.collect::<Vec<_>>().join(" | ")))
+}
+
+/// A whole number with commas between the thousands.
+fn grouped(number: f64) -> String {
+    match number.round() as u64 {
+        small @ ..1000 => small.to_string(),
+        large => format!("{},{:03}", grouped((large / 1000) as f64), large % 1000),
+    }
+}

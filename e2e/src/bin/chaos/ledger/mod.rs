@@ -1,0 +1,175 @@
+//! What the senders were told and what the receivers got. It does no I/O and asks the hub nothing.
+
+mod audit;
+#[cfg(test)]
+mod tests;
+
+use std::hash::{DefaultHasher, Hasher};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+pub use audit::Audit;
+
+use crate::bodies::Bodies;
+use crate::destination::{Audience, Destination, Outcome};
+
+pub struct Ledger {
+    opened: Instant,
+    bodies: Bodies,
+    /// By number. A key's messages are numbered in the order sent.
+    messages: Vec<Message>,
+    /// The numbers that the ordered destination took, each at its first success.
+    sequence: Vec<usize>,
+    repeats: Vec<Repeat>,
+    disturbances: Vec<Disturbance>,
+    corrupted: Vec<String>,
+    requests: Requests,
+    replaying: bool,
+}
+
+/// How many requests there were, by destination and then by outcome.
+pub type Requests = [[u64; 3]; 5];
+
+struct Message {
+    key: usize,
+    audience: Audience,
+    sent: Duration,
+    /// How often the sender posted it again for want of a 202. Each time may have left a copy.
+    resends: u32,
+    accepted: bool,
+    /// A hash of the id that the hub gave it.
+    id: Option<u64>,
+    fates: [Fate; 5],
+}
+
+/// What became of a message at one destination.
+#[derive(Clone, Copy, Default)]
+struct Fate {
+    successes: u32,
+    rejected: bool,
+    /// It came out of the dead letters.
+    dead: bool,
+    last_request: Duration,
+}
+
+/// A success for a message that the destination already had.
+struct Repeat {
+    destination: Destination,
+    number: usize,
+    /// From the post to the request before this one: the time in which a fault could have caught the message.
+    under_way: Range<Duration>,
+}
+
+/// A fault that can cause repeats.
+struct Disturbance {
+    during: Range<Duration>,
+    /// The most messages that it can have caught in flight to one destination.
+    in_flight: usize,
+}
+
+/// One request, as a receiver saw and answered it.
+pub struct Arrival<'a> {
+    pub destination: Destination,
+    pub number: usize,
+    pub id: &'a str,
+    pub body: &'a [u8],
+    pub outcome: Outcome,
+}
+
+impl Ledger {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            opened: Instant::now(),
+            bodies: Bodies::new(seed),
+            messages: Vec::new(),
+            sequence: Vec::new(),
+            repeats: Vec::new(),
+            disturbances: Vec::new(),
+            corrupted: Vec::new(),
+            requests: Requests::default(),
+            replaying: false,
+        }
+    }
+
+    /// The time to give with an entry.
+    pub fn clock(&self) -> Duration {
+        self.opened.elapsed()
+    }
+
+    /// Enters a message that is about to be posted, and returns its number.
+    pub fn sent(&mut self, key: usize, audience: Audience, at: Duration) -> usize {
+        let fates = Default::default();
+        self.messages.push(Message { key, audience, sent: at, resends: 0, accepted: false, id: None, fates });
+        self.messages.len() - 1
+    }
+
+    pub fn body(&self, number: usize) -> Vec<u8> {
+        self.bodies.of(number, self.messages[number].audience.has(Destination::Cramped))
+    }
+
+    pub fn resent(&mut self, number: usize) {
+        self.messages[number].resends += 1;
+    }
+
+    pub fn accepted(&mut self, number: usize, id: &str) {
+        self.messages[number].accepted = true;
+        self.identify(number, id);
+    }
+
+    pub fn arrived(&mut self, arrival: Arrival, at: Duration) {
+        let Arrival { destination, number, id, body, outcome } = arrival;
+        self.requests[destination as usize][outcome as usize] += 1;
+        if !self.messages.get(number).is_some_and(|message| message.audience.has(destination)) {
+            return self.corrupted.push(format!("{} got message {number}, which was not for it", destination.id()));
+        }
+        if body != self.body(number) {
+            self.corrupted.push(format!("{} got message {number} with other bytes", destination.id()));
+        }
+        self.identify(number, id);
+
+        let message = &mut self.messages[number];
+        let fate = &mut message.fates[destination as usize];
+        match outcome {
+            Outcome::Offline => {}
+            Outcome::Error => fate.rejected = true,
+            Outcome::Success => {
+                if fate.successes > message.resends {
+                    self.repeats.push(Repeat { destination, number, under_way: message.sent..fate.last_request });
+                }
+                if fate.successes == 0 && destination == Destination::Ordered {
+                    self.sequence.push(number);
+                }
+                fate.dead |= self.replaying && fate.successes == 0 && destination == Destination::Rejecting;
+                fate.successes += 1;
+            }
+        }
+        if !self.replaying {
+            fate.last_request = at;
+        }
+    }
+
+    fn identify(&mut self, number: usize, id: &str) {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(id.as_bytes());
+        if *self.messages[number].id.get_or_insert(hasher.finish()) != hasher.finish() {
+            self.corrupted.push(format!("message {number} has a second id, {id}"));
+        }
+    }
+
+    pub fn disturbed(&mut self, during: Range<Duration>, in_flight: usize) {
+        self.disturbances.push(Disturbance { during, in_flight });
+    }
+
+    /// What the rejecting destination gets from now on comes from its dead letters.
+    pub fn begin_replay(&mut self) {
+        self.replaying = true;
+    }
+
+    pub fn is_replaying(&self) -> bool {
+        self.replaying
+    }
+
+    pub fn requests(&self) -> Requests {
+        self.requests
+    }
+}

@@ -1,0 +1,177 @@
+//! The senders. Each has a key of its own and one request in flight, so a key's order is the order of its 202s.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use waystation_e2e::{PATIENCE, Sender};
+
+use crate::destination::{AUDIENCE_HEADER, Audience, Destination, KEY_HEADER, NUMBER_HEADER};
+use crate::ledger::Ledger;
+use crate::stage::{INGESTS, Stage};
+
+pub const SENDERS: usize = 128;
+/// Only these few post to the cramped destination, so that its full queue does not stop the rest of the load.
+const CRAMPED_SENDERS: usize = 4;
+/// After an outage a sender makes up for lost time, at up to this many times its rate.
+const CATCH_UP: u32 = 3;
+/// A little over the time in which ingest promises an answer.
+const TIMEOUT: Duration = Duration::from_secs(6);
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(200);
+
+pub const ACCEPTED: &str = "accepted";
+pub const QUEUE_FULL: &str = "503 for a full queue";
+pub const UNAVAILABLE: &str = "other 503";
+pub const UNANSWERED: &str = "no answer";
+
+pub struct Load {
+    ledger: Arc<Mutex<Ledger>>,
+    random: RefCell<Rng>,
+    ingests: Vec<(Sender, Cell<Tally>)>,
+    answers: RefCell<BTreeMap<String, u64>>,
+}
+
+/// What one start of an ingest process has been seen to do.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    start: u32,
+    pub accepted: u64,
+    /// Posts that it may or may not have accepted.
+    pub unknown: u64,
+}
+
+impl Load {
+    pub fn new(stage: &Stage, seed: u64) -> Self {
+        Self {
+            ledger: stage.ledger.clone(),
+            random: Rng::with_seed(seed).into(),
+            ingests: stage.hub.ingests.iter().map(|ingest| (ingest.sender(), Cell::default())).collect(),
+            answers: RefCell::default(),
+        }
+    }
+
+    /// Posts at this rate until `prolong` is false and `messages` more are accepted. Fails if the hub, left in
+    /// peace, stops accepting.
+    pub async fn run(&self, rate: f64, messages: u64, prolong: &Cell<bool>) -> Result<(), String> {
+        let goal = self.count(ACCEPTED) + messages;
+        let period = Duration::from_secs_f64(SENDERS as f64 / rate);
+        let wanted = || prolong.get() || self.count(ACCEPTED) < goal;
+        let senders = futures::future::join_all((0..SENDERS).map(|key| self.send(key, period, &wanted)));
+        let stuck = async {
+            loop {
+                let (before, disturbed) = (self.count(ACCEPTED), prolong.get());
+                sleep(PATIENCE).await;
+                if !disturbed && self.count(ACCEPTED) == before {
+                    return format!("ingest accepted nothing for {PATIENCE:?} after the last fault");
+                }
+            }
+        };
+        tokio::select! {
+            _ = senders => Ok(()),
+            problem = stuck => Err(problem),
+        }
+    }
+
+    /// Senders with an even key repeat a message, under an idempotency key, until it is accepted. The others move on.
+    async fn send(&self, key: usize, period: Duration, wanted: &impl Fn() -> bool) {
+        let insists = key.is_multiple_of(2);
+        let mut random = self.random.borrow_mut().fork();
+        let mut ingest = key / 2 % INGESTS;
+        let mut due = Instant::now() + period.mul_f64(random.f64());
+        let mut next = due;
+        loop {
+            sleep_until(next).await;
+            if !wanted() {
+                return;
+            }
+            let began = Instant::now();
+            let audience = audience(key, &mut random);
+            let now = self.ledger.lock().clock();
+            let number = self.ledger.lock().sent(key, audience, now);
+            // A key's order must also hold from one ingest to the other.
+            ingest = (ingest + usize::from(random.u8(..50) == 0)) % INGESTS;
+            loop {
+                if self.post(ingest, key, number, audience, insists).await {
+                    due += period;
+                    break;
+                }
+                ingest = (ingest + 1) % INGESTS;
+                sleep(PAUSE_AFTER_REFUSAL).await;
+                if !insists || !wanted() {
+                    break;
+                }
+                self.ledger.lock().resent(number);
+            }
+            next = due.max(began + period / CATCH_UP);
+        }
+    }
+
+    /// Whether the message was accepted.
+    async fn post(&self, ingest: usize, key: usize, number: usize, audience: Audience, idempotent: bool) -> bool {
+        let (sender, tally) = &self.ingests[ingest];
+        let (key, name, audience) = (key.to_string(), number.to_string(), audience.header());
+        let mut headers = vec![(KEY_HEADER, &*key), (NUMBER_HEADER, &*name), (AUDIENCE_HEADER, &*audience)];
+        headers.extend(idempotent.then_some(("idempotency-key", &*name)));
+        let body = self.ledger.lock().body(number);
+
+        let start = tally.get().start;
+        let answer = timeout(TIMEOUT, sender.request(http::Method::POST, "/", &headers, body)).await;
+        let answer = answer.ok().and_then(Result::ok);
+        let status = answer.as_ref().map(|answer| answer.status);
+        let json: Value = answer.and_then(|answer| serde_json::from_slice(&answer.body).ok()).unwrap_or_default();
+
+        let mut seen = tally.get();
+        match status {
+            Some(202) if seen.start == start => seen.accepted += 1,
+            Some(202) | None => seen.unknown += 1,
+            Some(_) => {}
+        }
+        tally.set(seen);
+        let class = match status {
+            Some(202) => ACCEPTED.to_owned(),
+            Some(503) if json["destination"].is_string() => QUEUE_FULL.to_owned(),
+            Some(503) => UNAVAILABLE.to_owned(),
+            Some(other) => format!("status {other}"),
+            None => UNANSWERED.to_owned(),
+        };
+        *self.answers.borrow_mut().entry(class).or_default() += 1;
+        if status == Some(202) {
+            self.ledger.lock().accepted(number, json["id"].as_str().unwrap_or_default());
+        }
+        status == Some(202)
+    }
+
+    /// This ingest is a new process, whose counters start at zero.
+    pub fn restarted(&self, ingest: usize) {
+        self.ingests[ingest].1.update(|tally| Tally { start: tally.start + 1, ..Tally::default() });
+    }
+
+    pub fn tally(&self, ingest: usize) -> Tally {
+        self.ingests[ingest].1.get()
+    }
+
+    pub fn count(&self, class: &str) -> u64 {
+        self.answers.borrow().get(class).copied().unwrap_or(0)
+    }
+
+    /// How many posts had each class of answer.
+    pub fn answers(&self) -> BTreeMap<String, u64> {
+        self.answers.borrow().clone()
+    }
+}
+
+fn audience(key: usize, random: &mut Rng) -> Audience {
+    let cramped = if key < CRAMPED_SENDERS { 100 } else { 0 };
+    let percentages = [
+        (Destination::Ordered, 30),
+        (Destination::Flaky, 15),
+        (Destination::Rejecting, 2),
+        (Destination::Cramped, cramped),
+    ];
+    Audience::with(percentages.into_iter().filter(|(_, share)| random.u8(..100) < *share).map(|(chosen, _)| chosen))
+}

@@ -1,0 +1,112 @@
+//! `make chaos`: a replicated hub under load and faults, judged by a ledger that is kept outside it.
+//!
+//! A seed gives the [`plan`] of faults, which the [`injector`] carries out while the [`load`] posts to five
+//! [`destination`]s. The senders and the receivers write all they see into the [`ledger`]. Once the hub has had its
+//! [`recovery`], its [`counters`] are checked and the ledger is audited.
+
+mod bodies;
+mod counters;
+mod destination;
+mod injector;
+mod ledger;
+mod load;
+mod plan;
+mod recovery;
+mod report;
+mod stage;
+
+use std::cell::Cell;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::injector::Injector;
+use crate::load::Load;
+use crate::report::Report;
+use crate::stage::Stage;
+
+/// Runs three NATS nodes, an operator, two ingests and three dispatchers under load and faults, and checks that
+/// nothing was lost, changed, reordered or needlessly repeated. Exits with 1 if something was.
+#[derive(Parser)]
+struct Arguments {
+    /// Decides the faults, their order and their lengths, and the messages.
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// How many faults to inject.
+    #[arg(long, default_value_t = 200)]
+    faults: usize,
+    /// The least number of messages to have accepted. They are spread over the time of the faults.
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u64).range(1..))]
+    messages: u64,
+    /// Milliseconds from the start of one fault to the start of the next.
+    #[arg(long, default_value_t = 3300, value_parser = clap::value_parser!(u64).range(1..))]
+    gap: u64,
+    /// Only faults whose description has one of these words, such as `dispatcher`, `freeze` or `quorum`.
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// Keeps the logs of the processes even if every check passes.
+    #[arg(long)]
+    keep_logs: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<ExitCode> {
+    let arguments = Arguments::parse();
+    let mut terminate = signal(SignalKind::terminate())?;
+    // A signal drops the run, which kills every process, frozen ones included, and removes their data.
+    tokio::select! {
+        ended = run(arguments) => ended,
+        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
+        _ = terminate.recv() => anyhow::bail!("terminated"),
+    }
+}
+
+async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { seed, faults, messages, gap, only, keep_logs } = arguments;
+    let gap = Duration::from_millis(gap);
+    let plan = plan::draw(seed, faults, gap, &only)?;
+    let rate = messages as f64 / (gap.as_secs_f64() * faults.max(1) as f64);
+
+    let mut stage = Stage::set(seed).await;
+    let load = Load::new(&stage, seed);
+    stage.note(format_args!("seed {seed}: {faults} faults, and {messages} messages at {rate:.0} a second"));
+
+    let injecting = Cell::new(true);
+    let inject = async {
+        let injected = Injector::new(&mut stage, &load).run(plan).await;
+        injecting.set(false);
+        injected
+    };
+    let (injected, loaded) = tokio::join!(inject, load.run(rate, messages, &injecting));
+
+    let mut recovery_problems = injected.problems;
+    recovery_problems.extend(loaded.err());
+    stage.note("the faults and the load are over");
+    let recovery = recovery::wait(&stage).await;
+    let metric_problems = match &recovery {
+        Ok(_) => counters::check(&stage, &load).await,
+        Err(_) => vec!["not checked, since the hub did not recover".to_owned()],
+    };
+    recovery_problems.extend(recovery.clone().err());
+    recovery_problems.extend(recovery::replay_dead_letters(&stage).await.err());
+    recovery_problems.extend(recovery::panics(&stage));
+
+    let took = stage.ledger.lock().clock();
+    let report = Report {
+        seed,
+        took,
+        faults: injected.counts,
+        answers: load.answers(),
+        audit: stage.ledger.lock().audit(),
+        recovered_in: recovery.ok(),
+        metric_problems,
+        recovery_problems,
+    };
+    print!("{report}");
+    if keep_logs || !report.passed() {
+        println!("\nThe logs are in {}.", stage.save_logs()?.display());
+    }
+    Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,175 @@
+//! The faults of a run, drawn from its seed.
+
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::stage::{DISPATCHERS, INGESTS};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Fault {
+    pub kind: Kind,
+    /// It begins then, or as soon after as its subject is free.
+    pub due: Duration,
+    pub lasts: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Service(Role, usize, Harm),
+    /// The NATS node that leads this group when the fault begins.
+    Leader(Group, Harm),
+    /// That node and the next.
+    Quorum(Group, Harm),
+    /// The cramped destination is offline until ingest has refused a message for its full queue.
+    FillQueue,
+    Edit(Edit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Operator,
+    Ingest,
+    Dispatcher,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Harm {
+    Kill,
+    Freeze,
+    /// SIGTERM, and a new start once it has exited.
+    Restart,
+    CutLinks,
+    StallLinks,
+}
+
+/// A Raft group of NATS.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Group {
+    Cluster,
+    Leases,
+    HealthyQueue,
+    OrderedQueue,
+}
+
+/// A change to the manifests, undone when the fault ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edit {
+    Hold,
+    Suspend,
+    Retune,
+    AddDestination,
+}
+
+impl Kind {
+    /// Whether the two may not overlap. A process has one fault at a time, and so has NATS as a whole, so that only
+    /// [`Kind::Quorum`] takes the quorum away.
+    pub fn excludes(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Service(role, index, _), Self::Service(other, at, _)) => (role, index) == (other, at),
+            (Self::Leader(..) | Self::Quorum(..), Self::Leader(..) | Self::Quorum(..)) => true,
+            _ => self == other,
+        }
+    }
+
+    /// The subject and the harm, by which the report counts.
+    pub fn class(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Service(role, _, harm) => (["operator", "ingest", "dispatcher"][role as usize], harm.name()),
+            Self::Leader(_, harm) => ("NATS leader", harm.name()),
+            Self::Quorum(_, harm) => ("NATS quorum", harm.name()),
+            Self::FillQueue => ("queue", "fill"),
+            Self::Edit(edit) => ("config", ["hold", "suspend", "retune", "add a destination"][edit as usize]),
+        }
+    }
+}
+
+impl Harm {
+    fn name(self) -> &'static str {
+        ["kill", "freeze", "restart", "cut links", "stall links"][self as usize]
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (subject, harm) = self.class();
+        match self {
+            Self::Service(_, index, _) => write!(out, "{subject}-{index}: {harm}"),
+            Self::Leader(group, _) | Self::Quorum(group, _) => write!(out, "{subject} of {group:?}: {harm}"),
+            _ => write!(out, "{subject}: {harm}"),
+        }
+    }
+}
+
+/// Deals whole decks, so that every 24 faults have one of each kind.
+pub fn draw(seed: u64, count: usize, gap: Duration, only: &[String]) -> anyhow::Result<Vec<Fault>> {
+    let mut random = Rng::with_seed(seed);
+    let wanted = |kind: &Kind| {
+        let (subject, harm) = kind.class();
+        let description = format!("{subject} {harm}").to_lowercase();
+        only.is_empty() || only.iter().any(|word| description.contains(&word.to_lowercase()))
+    };
+    let mut kinds = Vec::new();
+    while kinds.len() < count {
+        kinds.extend(deck(&mut random).into_iter().filter(wanted));
+        anyhow::ensure!(!kinds.is_empty(), "no fault is described by {only:?}");
+    }
+    // The lengths lie on both sides of the lease and of the time that NATS takes to call an election.
+    let fault = |(kind, turn)| Fault { kind, due: gap * turn, lasts: Duration::from_millis(random.u64(300..6500)) };
+    Ok(kinds.into_iter().take(count).zip(1..).map(fault).collect())
+}
+
+fn deck(random: &mut Rng) -> Vec<Kind> {
+    let mut deck = vec![Kind::FillQueue];
+    deck.extend([Edit::Hold, Edit::Suspend, Edit::Retune, Edit::AddDestination].map(Kind::Edit));
+    for (role, count) in [(Role::Operator, 1), (Role::Ingest, INGESTS), (Role::Dispatcher, DISPATCHERS)] {
+        for harm in [Harm::Kill, Harm::Freeze, Harm::Restart, Harm::CutLinks, Harm::StallLinks] {
+            deck.push(Kind::Service(role, random.usize(..count), harm));
+        }
+    }
+    random.shuffle(&mut deck);
+
+    let mut groups = [Group::Cluster, Group::Leases, Group::HealthyQueue, Group::OrderedQueue];
+    random.shuffle(&mut groups);
+    let mut on_nats = [
+        Kind::Leader(groups[0], Harm::Kill),
+        Kind::Leader(groups[1], Harm::Freeze),
+        Kind::Leader(groups[2], Harm::Restart),
+        Kind::Quorum(groups[3], if random.bool() { Harm::Kill } else { Harm::Freeze }),
+    ];
+    random.shuffle(&mut on_nats);
+    // These wait for each other, so they are spaced evenly.
+    for (turn, kind) in on_nats.into_iter().enumerate() {
+        deck.insert(turn * 6 + 1, kind);
+    }
+    deck
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    const GAP: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn a_seed_always_gives_the_same_plan_and_another_seed_another() {
+        assert_eq!(draw(7, 200, GAP, &[]).unwrap(), draw(7, 200, GAP, &[]).unwrap());
+        assert_ne!(draw(7, 200, GAP, &[]).unwrap(), draw(8, 200, GAP, &[]).unwrap());
+    }
+
+    #[test]
+    fn twenty_four_faults_are_all_of_different_kinds() {
+        let plan = draw(7, 24, GAP, &[]).unwrap();
+        assert_eq!(plan.iter().map(|fault| fault.kind.class()).collect::<BTreeSet<_>>().len(), 24);
+    }
+
+    #[test]
+    fn a_word_narrows_the_plan_and_an_unknown_word_is_refused() {
+        let plan = draw(7, 9, GAP, &["Quorum".to_owned()]).unwrap();
+        assert_eq!(plan.iter().filter(|fault| matches!(fault.kind, Kind::Quorum(..))).count(), 9);
+        assert!(draw(7, 9, GAP, &["flood".to_owned()]).is_err());
+    }
+}

@@ -1,0 +1,73 @@
+//! The result of a run, as Markdown.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use crate::ledger::Audit;
+
+const EXAMPLES: usize = 12;
+
+pub struct Report {
+    pub seed: u64,
+    pub took: Duration,
+    pub faults: BTreeMap<&'static str, BTreeMap<&'static str, usize>>,
+    pub answers: BTreeMap<String, u64>,
+    pub audit: Audit,
+    pub recovered_in: Option<Duration>,
+    pub metric_problems: Vec<String>,
+    pub recovery_problems: Vec<String>,
+}
+
+impl Report {
+    pub fn passed(&self) -> bool {
+        self.checks().iter().all(|(_, _, problems)| problems.is_empty())
+    }
+
+    /// Each promise, what was seen of it, and what broke it.
+    fn checks(&self) -> [(&'static str, String, &[String]); 6] {
+        let Audit { delivered, dead_letters, ordered, repeats, resent, .. } = self.audit;
+        let recovery = self.recovered_in.map_or("never".to_owned(), |took| format!("{took:.1?} after the load ended"));
+        [
+            ("Nothing lost", format!("{delivered} copies delivered, {dead_letters} dead letters"), &self.audit.lost),
+            ("Bytes intact", "the body, id and destination of every request".to_owned(), &self.audit.corrupted),
+            ("Each key in order", format!("{ordered} ordered messages"), &self.audit.reordered),
+            (
+                "Duplicates bounded",
+                format!("{repeats} by the hub, {resent} from senders that posted again"),
+                &self.audit.excess_repeats,
+            ),
+            ("Metrics add up", "against the ledger and the streams".to_owned(), &self.metric_problems),
+            ("Recovered unaided", recovery, &self.recovery_problems),
+        ]
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let faults: usize = self.faults.values().flat_map(BTreeMap::values).sum();
+        let (seed, accepted, seconds) = (self.seed, self.audit.accepted, self.took.as_secs());
+        writeln!(out, "\nSeed {seed}: {faults} faults and {accepted} accepted messages in {seconds} s.")?;
+        writeln!(out, "Posts: {}.\n\n| Subject | Faults |\n|---|---|", list(&self.answers))?;
+        for (subject, harms) in &self.faults {
+            writeln!(out, "| {subject} | {} |", list(harms))?;
+        }
+        writeln!(out, "\n| Check | Seen | Result |\n|---|---|---|")?;
+        for (promise, seen, problems) in self.checks() {
+            let result = if problems.is_empty() { "held".to_owned() } else { format!("BROKEN ({})", problems.len()) };
+            writeln!(out, "| {promise} | {seen} | {result} |")?;
+        }
+        for (promise, _, problems) in self.checks().into_iter().filter(|(_, _, problems)| !problems.is_empty()) {
+            writeln!(out, "\n{promise}:")?;
+            // Spread over the run, and not just its first incident.
+            for problem in problems.iter().step_by(problems.len().div_ceil(EXAMPLES)) {
+                writeln!(out, "- {problem}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn list(counts: &BTreeMap<impl fmt::Display, impl fmt::Display>) -> String {
+    counts.iter().map(|(what, count)| format!("{what} {count}")).collect::<Vec<_>>().join(", ")
+}
