@@ -1,0 +1,197 @@
+//! The parts of the settings that a destination may override.
+
+use std::time::Duration;
+
+use super::{ANY_COUNT, ANY_SPAN, QUEUE_SIZE, bytes, count, span, span_in};
+use crate::invalid::{each, require};
+use crate::resource::{DispatcherSpec, OfflineProbe, Span, StorageSpec, WhenFull};
+use crate::size::{GI, MI};
+use crate::{Invalid, timespan};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Retries {
+    pub offline_retry: Duration,
+    pub error_retry: Duration,
+    pub error_backoff: Vec<Duration>,
+    pub error_giveup: Duration,
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        Self {
+            offline_retry: Duration::from_secs(60),
+            error_retry: Duration::from_hours(6),
+            error_backoff: Vec::new(),
+            error_giveup: Duration::from_hours(7 * 24),
+        }
+    }
+}
+
+impl Retries {
+    pub const MOST_BACKOFF_STEPS: usize = 8;
+
+    pub(super) fn overridden(
+        &self,
+        offline_retry: &Option<Span>,
+        error_retry: &Option<Span>,
+        error_backoff: &Option<Vec<Span>>,
+        error_giveup: &Option<Span>,
+    ) -> Result<Self, Invalid> {
+        let step = |step: &Span| Ok(span_in("", &step.text(), ANY_SPAN)?.max(SHORTEST_INTERVAL));
+        Ok(Self {
+            offline_retry: span("offlineRetry", offline_retry, self.offline_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
+            error_retry: span("errorRetry", error_retry, self.error_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
+            error_backoff: match error_backoff {
+                Some(steps) => each("errorBackoff", steps, Self::MOST_BACKOFF_STEPS, step)?,
+                None => self.error_backoff.clone(),
+            },
+            error_giveup: span("errorGiveup", error_giveup, self.error_giveup, ANY_SPAN)?,
+        })
+    }
+
+    /// How long a message waits after its `errors`th error.
+    pub fn delay_after(&self, errors: u32) -> Duration {
+        self.error_backoff.get(errors.saturating_sub(1) as usize).copied().unwrap_or(self.error_retry)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Storage {
+    pub queue: u64,
+    pub retry: u64,
+    pub dead_letters: u64,
+    pub when_full: WhenFull,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { queue: GI, retry: 256 * MI, dead_letters: 256 * MI, when_full: WhenFull::Reject }
+    }
+}
+
+impl Storage {
+    pub(super) fn overridden(&self, spec: &StorageSpec) -> Result<Self, Invalid> {
+        Ok(Self {
+            queue: bytes("storage.queue", &spec.queue, self.queue, QUEUE_SIZE)?,
+            retry: bytes("storage.retry", &spec.retry, self.retry, QUEUE_SIZE)?,
+            dead_letters: bytes("storage.deadLetters", &spec.dead_letters, self.dead_letters, QUEUE_SIZE)?,
+            when_full: spec.when_full.unwrap_or(self.when_full),
+        })
+    }
+}
+
+/// The dispatcher parameters of one worker.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tuning {
+    pub handlers: u32,
+    pub dispatch_list_multiplier: u32,
+    pub max_queue_size: u32,
+    pub memory_queue_refresh_rate: u32,
+    pub recycle_count: u32,
+    pub allowed_consecutive_failures: u32,
+    pub scan_interval: Duration,
+    pub stall_timeout: Duration,
+    pub offline_probe: OfflineProbe,
+    pub ping_rate: u32,
+    pub max_ping_interval: Duration,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            handlers: 32,
+            dispatch_list_multiplier: 10,
+            max_queue_size: 1000,
+            memory_queue_refresh_rate: 0,
+            recycle_count: 0,
+            allowed_consecutive_failures: 2,
+            scan_interval: Duration::from_secs(15),
+            stall_timeout: Duration::from_secs(150),
+            offline_probe: OfflineProbe::Fixed,
+            ping_rate: 150,
+            max_ping_interval: Duration::from_hours(1),
+        }
+    }
+}
+
+impl Tuning {
+    pub(super) fn overridden(&self, spec: &DispatcherSpec) -> Result<Self, Invalid> {
+        self.merge(spec).map_err(|invalid| invalid.under("dispatcher"))
+    }
+
+    fn merge(&self, spec: &DispatcherSpec) -> Result<Self, Invalid> {
+        let at_least = |millis| Duration::from_millis(millis)..=timespan::MAX;
+        let max_ping_interval = match spec.max_ping_interval.as_ref().map(|span| span.text()) {
+            Some(text) => {
+                let cause = format_args!("needs a unit, such as {text}h or {text}s");
+                require(text.parse::<f64>().is_err(), "maxPingInterval", cause)?;
+                span_in("maxPingInterval", &text, ANY_SPAN)?.max(SHORTEST_INTERVAL)
+            }
+            None => self.max_ping_interval,
+        };
+        Ok(Self {
+            handlers: count("handlers", spec.handlers, self.handlers, 1..=4096)?,
+            dispatch_list_multiplier: count(
+                "dispatchListMultiplier",
+                spec.dispatch_list_multiplier,
+                self.dispatch_list_multiplier,
+                1..=1000,
+            )?,
+            max_queue_size: count("maxQueueSize", spec.max_queue_size, self.max_queue_size, 1..=100_000)?,
+            memory_queue_refresh_rate: count(
+                "memoryQueueRefreshRate",
+                spec.memory_queue_refresh_rate,
+                self.memory_queue_refresh_rate,
+                ANY_COUNT,
+            )?,
+            recycle_count: count("recycleCount", spec.recycle_count, self.recycle_count, ANY_COUNT)?,
+            allowed_consecutive_failures: count(
+                "allowedConsecutiveFailures",
+                spec.allowed_consecutive_failures,
+                self.allowed_consecutive_failures,
+                ANY_COUNT,
+            )?,
+            scan_interval: span("scanInterval", &spec.scan_interval, self.scan_interval, at_least(100))?,
+            stall_timeout: span("stallTimeout", &spec.stall_timeout, self.stall_timeout, at_least(1000))?,
+            offline_probe: spec.offline_probe.unwrap_or(self.offline_probe),
+            ping_rate: count("pingRate", spec.ping_rate, self.ping_rate, 1..=100_000)?,
+            max_ping_interval,
+        })
+    }
+
+    /// How many messages a worker may have claimed at once.
+    pub fn window(&self) -> usize {
+        (self.handlers * self.dispatch_list_multiplier).min(self.max_queue_size) as usize
+    }
+
+    /// The wait before an offline destination's `attempt`th probe, counted from 1.
+    pub fn probe_delay(&self, offline_retry: Duration, attempt: u32) -> Duration {
+        match self.offline_probe {
+            OfflineProbe::Fixed => offline_retry,
+            OfflineProbe::Backoff => (self.scan_interval.saturating_mul(self.ping_rate) / 100)
+                .saturating_mul(attempt)
+                .clamp(SHORTEST_INTERVAL, self.max_ping_interval),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_probes_grow_evenly_up_to_their_cap() {
+        let tuning = Tuning { offline_probe: OfflineProbe::Backoff, ..Tuning::default() };
+        let seconds = [1, 2, 3, u32::MAX].map(|n| tuning.probe_delay(Duration::ZERO, n).as_secs_f64());
+        assert_eq!(seconds, [22.5, 45.0, 67.5, 3600.0]);
+    }
+
+    #[test]
+    fn backoff_steps_come_first_and_no_interval_is_under_50_ms() {
+        let steps = Some(vec!["0".into(), "1m".into()]);
+        let retries = Retries::default().overridden(&None, &Some("1h".into()), &steps, &None).unwrap();
+        assert_eq!([1, 2, 3, 99].map(|n| retries.delay_after(n).as_millis()), [50, 60_000, 3_600_000, 3_600_000]);
+    }
+}

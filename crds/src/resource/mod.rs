@@ -1,0 +1,46 @@
+//! The resources as users write them. Field comments become the descriptions in `kubectl explain`.
+//!
+//! The schemas refuse what they can at `kubectl apply`. [`crate::config`] checks all of it again, since files have
+//! no API server in front of them.
+
+mod destination;
+mod parts;
+mod reference;
+mod scalar;
+mod settings;
+mod status;
+
+pub use destination::*;
+pub use parts::*;
+pub use reference::reference;
+pub use scalar::{Size, Span, SpanWithUnit};
+pub use settings::*;
+pub use status::*;
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+pub const API_VERSION: &str = "waystation.dev/v1alpha1";
+
+/// The name of the one `DispatchSettings` that counts.
+pub const SETTINGS_NAME: &str = "default";
+
+/// The two CustomResourceDefinitions.
+pub fn definitions() -> [Value; 2] {
+    let mut destination = json!(Destination::crd());
+    let dispatcher = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/dispatcher/properties";
+    // A pod has one lease, so this parameter cannot differ between its destinations.
+    if let Some(Value::Object(parameters)) = destination.pointer_mut(dispatcher) {
+        parameters.remove("restartPeriod");
+    }
+    [destination, json!(DispatchSettings::crd())]
+}
+
+/// Writes documents as one YAML stream.
+pub fn to_yaml<T: serde::Serialize>(documents: &[T]) -> Result<String, serde_yaml::Error> {
+    documents.iter().map(|document| Ok(format!("---\n{}", serde_yaml::to_string(document)?))).collect()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,57 @@
+//! The resource reference, generated from the schemas.
+
+use serde_json::Value;
+
+const PREFACE: &str = "# Resource reference
+
+This page is the output of `waystation crds --reference`. `kubectl explain` shows the same text.
+
+Both resources are namespaced, in `waystation.dev/v1alpha1`. A change takes effect with no restart.
+
+| Type | Written as |
+|---|---|
+| time span | Seconds with up to three decimals (`86400`, `1.5`), `[d.]hh:mm[:ss[.fff]]` (`24:00`, `1.00:00`), or units (`500ms`, `1h30m`, `7d`). From 0 to `10675199.02:48:05.477`. |
+| size | Bytes, or a Kubernetes quantity (`64Ki`, `256Mi`, `1Gi`, `500M`). |
+";
+
+/// Every field of both resources, as Markdown.
+pub fn reference() -> String {
+    let mut page = String::from(PREFACE);
+    for definition in super::definitions() {
+        let root = &definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        page += &format!("\n## {}\n\n{}\n\n", line(&definition["spec"]["names"]["kind"]), line(&root["description"]));
+        page += "| Field | Type | Meaning |\n|---|---|---|\n";
+        for part in ["spec", "status"] {
+            rows(&mut page, part, &root["properties"][part]);
+        }
+    }
+    page
+}
+
+fn rows(page: &mut String, path: &str, schema: &Value) {
+    for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let required = schema["required"].as_array().is_some_and(|names| names.iter().any(|n| n == name));
+        let required = if required { ", required" } else { "" };
+        *page += &format!("| `{path}.{name}` | {}{required} | {} |\n", kind(field), line(&field["description"]));
+        rows(page, &format!("{path}.{name}"), field);
+        if name != "conditions" {
+            rows(page, &format!("{path}.{name}[]"), &field["items"]);
+        }
+    }
+}
+
+fn kind(field: &Value) -> String {
+    if let Some(values) = field["enum"].as_array() {
+        return values.iter().filter_map(Value::as_str).map(|v| format!("`{v}`")).collect::<Vec<_>>().join(", ");
+    }
+    match field["type"].as_str() {
+        Some("array") => format!("list of {}", kind(&field["items"])),
+        Some(kind) => kind.into(),
+        None if field["x-kubernetes-int-or-string"] == true => "size".into(),
+        None => "time span".into(),
+    }
+}
+
+fn line(text: &Value) -> String {
+    text.as_str().unwrap_or_default().replace('\n', " ")
+}

@@ -1,0 +1,146 @@
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
+use http::HeaderMap;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::*;
+
+fn compile(mut spec: Value) -> Result<Arc<DestinationConfig>, crate::Invalid> {
+    spec["url"] = "http://receiver.test".into();
+    DestinationConfig::compile("ns", "d", &serde_json::from_value(spec).unwrap(), &Settings::default()).map(Arc::new)
+}
+
+fn router(specs: impl IntoIterator<Item = Value>) -> Router {
+    Router::new(&Settings::default(), specs.into_iter().map(|spec| compile(spec).unwrap()).collect())
+}
+
+fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
+    pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+fn request<'a>(headers: &'a HeaderMap, body: &'a [u8]) -> Request<'a> {
+    Request { headers, target: "/in?kind=a%20b", sender: "shop", body }
+}
+
+fn company(pairs: &[(&str, &str)], body: &[u8]) -> Option<String> {
+    router([]).fields(request(&headers(pairs), body)).company().map(String::from)
+}
+
+#[test]
+fn a_company_is_found_in_each_kind_of_body() {
+    let soap = "<s:E xmlns:s='x'><MessageCache><Id>no</Id><Business><CompanyId> a&amp;b </CompanyId></Business></MessageCache></s:E>";
+    for text in [r#"{"x":{"companyId":"no"},"companyId":"a&b"}"#, "n=1&data=%7B%22companyId%22:%22a%26b%22%7D", soap] {
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());
+        let mut raw = DeflateEncoder::new(Vec::new(), Compression::fast());
+        gzip.write_all(&utf16).and(zlib.write_all(text.as_bytes())).and(raw.write_all(text.as_bytes())).unwrap();
+        for body in [format!("\u{feff}{text}").into_bytes(), utf16, gzip.finish().unwrap(), zlib.finish().unwrap()] {
+            assert_eq!(company(&[], &body).as_deref(), Some("a&b"), "{text}");
+        }
+        assert_eq!(company(&[("content-encoding", "deflate")], &raw.finish().unwrap()).as_deref(), Some("a&b"));
+    }
+}
+
+#[test]
+fn a_body_that_cannot_be_read_has_no_fields() {
+    let deep = format!(r#"{{"companyId":"a","x":{}{}}}"#, "[".repeat(200), "]".repeat(200));
+    let entity =
+        "<!DOCTYPE x [<!ENTITY e 'a'>]><MessageCache><Business><CompanyId>&e;</CompanyId></Business></MessageCache>";
+    let cut_short = "<MessageCache><Business><CompanyId>a</CompanyId>";
+    for body in [r#"{"companyId":"a""#, r#"{"companyId":"a"} x"#, &deep, entity, cut_short] {
+        assert_eq!(company(&[], body.as_bytes()), None, "{body}");
+    }
+}
+
+#[test]
+fn numbers_are_read_as_written() {
+    assert_eq!(company(&[], br#"{"companyId": 9007199254740993}"#).as_deref(), Some("9007199254740993"));
+}
+
+#[test]
+fn the_body_is_left_alone_unless_a_rule_needs_it() {
+    let router = router([json!({"include": [{"company": "a"}]}), json!({"include": [{"cel": "path == '/in'"}]})]);
+    for (headers, read) in [(headers(&[("x-ri-cid", "a")]), false), (headers(&[]), true)] {
+        let fields = router.fields(request(&headers, br#"{"companyId":"a"}"#));
+        assert_eq!((router.route(&fields).matches.len(), fields.has_read_body()), (2, read));
+    }
+}
+
+#[test]
+fn routing_on_company_is_a_look_up() {
+    let router = router((0..1000).map(|n| json!({"include": [{"company": format!("c{n}")}]})));
+    let headers = headers(&[("x-ri-cid", "c617")]);
+    assert_eq!(router.candidates(&router.fields(request(&headers, b""))), [617]);
+    assert!(router.unindexed.is_empty());
+}
+
+#[test]
+fn expressions_see_every_variable_and_a_failure_is_no_match() {
+    let all = "headers['x-tag'] == '1, 2' && query.kind == 'a b' && path == '/in' && sender == 'shop' \
+               && company == 'a' && application == '' && body.n + 1 == 3 && body.list.exists(x, x > 1.5)";
+    let router = router([all, "body.missing == 1", "body.n"].map(|cel| json!({"include": [{"cel": cel}]})));
+    let headers = headers(&[("x-tag", "1"), ("x-tag", "2")]);
+    let routing = router.route(&router.fields(request(&headers, br#"{"companyId":"a","n":2,"list":[1,2]}"#)));
+    assert_eq!(routing, Routing { matches: vec![Match { destination: 0, key: None }], errors: vec![1, 2] });
+}
+
+#[test]
+fn costly_or_misspelt_expressions_are_refused() {
+    let nested = "body.all(a, body.all(b, body.all(c, true)))";
+    for (cel, cause) in [
+        (nested.to_owned(), "nests macros"),
+        ("header.a == 'b'".into(), "reads `header`"),
+        (format!("1{} == 1", " + 1".repeat(80)), "levels deep"),
+        (format!("{}true{}", "(".repeat(2000), ")".repeat(2000)), "not valid CEL"),
+    ] {
+        let invalid = compile(json!({"include": [{"cel": cel}]})).err().unwrap();
+        assert!(invalid.cause.contains(cause), "{invalid}");
+    }
+}
+
+#[test]
+fn a_key_is_its_values_kept_apart() {
+    let router = router([json!({"ordering": {"key": [{"header": "a"}, {"json": "/b/0"}]}})]);
+    let key = |a, body: &str| {
+        let headers = headers(&[("a", a)]);
+        router.route(&router.fields(request(&headers, body.as_bytes()))).matches[0].key.unwrap()
+    };
+    assert_ne!(key("xy", r#"{"b":["z"]}"#), key("x", r#"{"b":["yz"]}"#));
+    assert_eq!(key("x", r#"{"b":[""]}"#), key("x", "not json"));
+}
+
+type Entries = Option<Vec<(u8, Option<Vec<u8>>)>>;
+
+fn entries() -> impl Strategy<Value = Entries> {
+    prop::option::of(prop::collection::vec((0..3_u8, prop::option::of(prop::collection::vec(0..3_u8, 1..3))), 1..4))
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn the_router_agrees_with_a_plain_reading_of_the_rules(
+        lists in prop::collection::vec((entries(), entries()), 0..6),
+        (from, application) in (0..4_u8, 0..4_u8),
+    ) {
+        let guid = |n: u8| uuid::Uuid::from_u128(0xabc + u128::from(n));
+        let written = |list: &Entries| list.as_ref().map(|list| list.iter().map(|(company, applications)| json!({
+            "company": guid(*company).simple().to_string(),
+            "applications": applications.as_ref().map(|ids| ids.iter().map(u8::to_string).collect::<Vec<_>>()),
+        })).collect::<Vec<_>>());
+        let met = |list: &Entries| list.as_ref().map(|list| {
+            list.iter().any(|(company, ids)| *company == from && ids.as_ref().is_none_or(|ids| ids.contains(&application)))
+        });
+        let router = router(lists.iter().map(|(i, e)| json!({"include": written(i), "exclude": written(e)})));
+        let headers = headers(&[("x-ri-cid", &format!("{{{:X}}}", guid(from))), ("x-ri-aid", &application.to_string())]);
+        let routing = router.route(&router.fields(request(&headers, b"")));
+        let mut routed: Vec<_> = routing.matches.iter().map(|found| found.destination).collect();
+        routed.sort();
+        let expected = (0..lists.len()).filter(|&n| met(&lists[n].0) != Some(false) && met(&lists[n].1) != Some(true));
+        prop_assert_eq!(routed, expected.collect::<Vec<_>>());
+    }
+}
