@@ -1,0 +1,93 @@
+//! The metrics that more than one service counts in, and the means to define others.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts};
+
+use crate::{Config, ENDPOINT};
+
+fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("metric names and labels are valid");
+    prometheus::register(Box::new(metric.clone())).expect("each metric is defined once");
+    metric
+}
+
+pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
+    register(IntCounterVec::new(Opts::new(name, help).namespace("waystation"), labels))
+}
+
+pub fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
+    register(IntGaugeVec::new(Opts::new(name, help).namespace("waystation"), labels))
+}
+
+pub fn histogram(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
+    register(HistogramVec::new(HistogramOpts::new(name, help).namespace("waystation").buckets(buckets.into()), labels))
+}
+
+/// Bounds for the time that one request takes, in seconds.
+pub const REQUEST_BUCKETS: [f64; 14] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
+
+static DROPPED: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter(
+        "dropped_messages_total",
+        "Copies that will never be delivered and were not kept.",
+        &["destination", "reason"],
+    )
+});
+static FILTER_ERRORS: LazyLock<IntCounterVec> =
+    LazyLock::new(|| counter("filter_errors_total", "Messages on which a CEL filter failed.", &["destination"]));
+static QUEUE_FULL: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("ingest_queue_full_total", "Messages refused because this queue was full.", &["destination"])
+});
+
+/// Why a copy was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dropped {
+    QueueFull,
+    NotDurable,
+    NotStored,
+    GaveUp,
+    Cancelled,
+    Purged,
+    StreamLost,
+    /// A held message that matched nothing when it was released.
+    Unmatched,
+}
+
+const REASONS: [&str; 8] =
+    ["queue_full", "not_durable", "not_stored", "gave_up", "cancelled", "purged", "stream_lost", "unmatched"];
+
+pub fn dropped(destination: &str, reason: Dropped, messages: u64) {
+    DROPPED.with_label_values(&[destination, REASONS[reason as usize]]).inc_by(messages);
+}
+
+pub fn queue_full(destination: &str) {
+    QUEUE_FULL.with_label_values(&[destination]).inc();
+}
+
+pub(crate) fn filter_error(destination: &str) {
+    FILTER_ERRORS.with_label_values(&[destination]).inc();
+}
+
+/// Starts a destination's counters at zero, so that Prometheus sees their first increase.
+pub fn introduce(destination: &str) {
+    REASONS.iter().for_each(|reason| _ = DROPPED.with_label_values(&[destination, reason]));
+    _ = (FILTER_ERRORS.with_label_values(&[destination]), QUEUE_FULL.with_label_values(&[destination]));
+}
+
+pub fn forget(destination: &str) {
+    REASONS.iter().for_each(|reason| _ = DROPPED.remove_label_values(&[destination, reason]));
+    _ = (FILTER_ERRORS.remove_label_values(&[destination]), QUEUE_FULL.remove_label_values(&[destination]));
+}
+
+pub(crate) fn follow(old: Option<&Config>, new: &Config) {
+    fn ids(config: Option<&Config>) -> HashSet<&str> {
+        config.iter().flat_map(|config| config.targets.iter().map(|t| t.config.id.as_str()).chain([ENDPOINT])).collect()
+    }
+    let (old, new) = (ids(old), ids(Some(new)));
+    old.difference(&new).for_each(|id| forget(id));
+    new.difference(&old).for_each(|id| introduce(id));
+}
