@@ -1,0 +1,60 @@
+//! The `Via` header, which lists the hops that a message has made (RFC 9110, section 7.6.3).
+
+/// How many hops in one header value were received by `hub`, in any case and on any port.
+pub fn mentions(value: &[u8], hub: &str) -> usize {
+    let names_hub = |hop: &&[u8]| {
+        let received_by = hop.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(1);
+        received_by
+            .and_then(|by| by.split(|&b| b == b':').next())
+            .is_some_and(|name| name.eq_ignore_ascii_case(hub.as_bytes()))
+    };
+    without_comments(value).split(|&byte| byte == b',').filter(names_hub).count()
+}
+
+/// Comments nest, and a backslash in one quotes the next byte. One that never closes runs to the end.
+fn without_comments(value: &[u8]) -> Vec<u8> {
+    let (mut kept, mut depth, mut bytes) = (Vec::with_capacity(value.len()), 0_usize, value.iter());
+    while let Some(&byte) = bytes.next() {
+        match byte {
+            b'(' => {
+                depth += 1;
+                kept.push(b' ');
+            }
+            b')' if depth > 0 => depth -= 1,
+            b'\\' if depth > 0 => _ = bytes.next(),
+            _ if depth == 0 => kept.push(byte),
+            _ => {}
+        }
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    #[test]
+    fn only_the_receivers_name_counts() {
+        assert_eq!(mentions(b"1.1 hub-a, HTTP/1.0 HUB-A:8080 (x),1.1\thub-a(y)", "hub-a"), 3);
+        assert_eq!(
+            mentions(br"hub-a, 1.1 hub-ab, 1.1 my-hub-a, 1.1 p (q (r) \), 1.1 hub-a), 1.1 p (, 1.1 hub-a", "hub-a"),
+            0
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn comments_and_similar_names_change_no_count(hops in prop::collection::vec(
+            ("(HTTP/)?1\\.[01]", "(x|)(hub|HUB)(x|\\.x|)", "(:80)?", r"( ?\((, 1\.1 hub |\\\)|\(hub\)|x){0,3}\))?"),
+            0..8,
+        )) {
+            let value: Vec<_> = hops.iter().map(|(version, name, port, comment)| format!("{version} {name}{port}{comment}")).collect();
+            let expected = hops.iter().filter(|hop| hop.1.eq_ignore_ascii_case("hub")).count();
+            prop_assert_eq!(mentions(value.join(", ").as_bytes(), "hub"), expected);
+        }
+    }
+}
