@@ -26,6 +26,16 @@ impl Browser {
         Ok(Self { stream, next: after.saturating_add(1), last, width: 1 })
     }
 
+    /// Ends the walk at this sequence, or sooner.
+    pub fn until(self, last: u64) -> Self {
+        Self { last: self.last.min(last), ..self }
+    }
+
+    /// The last sequence that the walk covers.
+    pub fn last(&self) -> u64 {
+        self.last
+    }
+
     /// The next messages, in order. Empty at the end.
     pub async fn batch(&mut self) -> Result<Vec<Record>, Error> {
         let sequences = self.next..self.next.saturating_add(self.width).min(self.last + 1);

@@ -22,6 +22,8 @@ pub enum Answer {
     Done(u64),
     InFlight,
     Gone,
+    /// The worker is starting or stopping. Nothing was done.
+    Busy,
     Failed(String),
 }
 

@@ -45,7 +45,7 @@ impl From<ApiError> for Error {
         match code {
             // This code covers every failure to store, so only the text tells a full stream from a broken disk.
             10077 if description.starts_with("maximum") => Self::Full,
-            10047 => Self::NoSpace,
+            10002 | 10047 => Self::NoSpace,
             10005 if description.contains("insufficient storage") => Self::NoSpace,
             10059 => Self::NoStream,
             10014 => Self::NoConsumer,

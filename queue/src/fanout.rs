@@ -72,14 +72,16 @@ impl Fanout {
         self.store_each(envelope, copies, idempotency_id(config, envelope).as_deref()).await.into_iter().collect()
     }
 
-    /// Stores a held message's copies, and leaves in `copies` those that are still to do.
-    pub async fn release(&self, config: &Config, held: &Record, copies: &mut Vec<Copy>) -> Result<(), Refusal> {
+    /// Stores a held message's copies, and says how each fared. Doing it again stores none twice.
+    pub async fn release(
+        &self,
+        config: &Config,
+        held: &Record,
+        copies: &[Copy],
+    ) -> Result<Vec<Result<Stored, Refusal>>, Refusal> {
         self.check_room(&held.envelope, copies).await?;
         let id = idempotency_id(config, &held.envelope).unwrap_or_else(|| move_id('e', (Queue::Queue, held.position)));
-        let outcomes = self.store_each(&held.envelope, copies, Some(&id)).await;
-        let mut failed = outcomes.iter().map(Result::is_err);
-        copies.retain(|_| failed.next().unwrap_or(true));
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+        Ok(self.store_each(&held.envelope, copies, Some(&id)).await)
     }
 
     async fn store_each(&self, envelope: &Envelope, copies: &[Copy], id: Option<&str>) -> Vec<Result<Stored, Refusal>> {

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::nats::{LONG_PATIENCE, PATIENCE};
-use crate::{Envelope, Error, Lane, Lease, Position, Queue, Queues, Receipt, Record, Stream, Timestamp};
+use crate::{Envelope, Error, Lane, Lease, Queue, Queues, Receipt, Record, Stream};
 
 const PULL_EXPIRY: Duration = Duration::from_secs(5);
 /// After this a message that was not acknowledged comes again, which is how a lost acknowledgement mends.
@@ -191,11 +191,10 @@ impl Consumer {
 
 /// The number of a delivery, and its message.
 fn read(message: Message) -> Option<(u64, Record)> {
-    let reply = message.reply?;
-    // $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivery.time.pending
-    let before_sequence = if reply.bytes().filter(|&byte| byte == b'.').count() == 8 { 5 } else { 7 };
-    let mut numbers = reply.split('.').skip(before_sequence).map(|token| token.parse::<u64>().ok());
-    let (sequence, delivery, stored) = (numbers.next()??, numbers.next()??, Timestamp::from_nanos(numbers.next()??));
-    let envelope = Envelope::decode(message.payload, stored);
-    Some((delivery, Record { position: Position { sequence, stored }, envelope, receipt: Some(Receipt(reply)) }))
+    let receipt = Receipt(message.reply?);
+    let (delivery, position) = receipt.read()?;
+    Some((
+        delivery,
+        Record { position, envelope: Envelope::decode(message.payload, position.stored), receipt: Some(receipt) },
+    ))
 }

@@ -48,7 +48,20 @@ pub struct Holder {
     pub queue: Queue,
 }
 
+/// Rescheduling stores the new copy before it removes the old, so a retry queue keeps room for one more message.
+fn headroom(retry_queue: u64, settings: &Settings) -> u64 {
+    retry_queue.min(settings.max_body_size + Envelope::OVERHEAD)
+}
+
 impl StreamInfo {
+    /// What new messages may fill, which for a retry queue is less than the stream's size.
+    pub fn capacity(&self, settings: &Settings) -> u64 {
+        match self.holder().is_some_and(|holder| holder.queue == Queue::Retry) {
+            true => self.max_bytes() - headroom(self.max_bytes() / 2, settings),
+            false => self.max_bytes(),
+        }
+    }
+
     pub fn holder(&self) -> Option<Holder> {
         let entry = |key: &str| self.config.get("metadata")?[key].as_str();
         Some(Holder {
@@ -72,8 +85,10 @@ impl StreamSpec {
                 entries.iter().any(|(k, v)| actual.is_none_or(|a| a[k] != *v))
             }
             // Shrinking stops at what the stream holds, and goes on once it has drained by a good part.
-            ("max_bytes", _, _) if found.max_bytes() > self.max_bytes() && found.bytes() + self.headroom > self.max_bytes() => {
- found.bytes() + self.headroom < found.max_bytes() / 2
+            ("max_bytes", _, _)
+                if found.max_bytes() > self.max_bytes() && found.bytes() + self.headroom > self.max_bytes() =>
+            {
+                found.bytes() + self.headroom < found.max_bytes() / 2
             }
             (_, Some(actual), _) => actual != wanted,
             (_, None, _) => !(wanted.is_null() || *wanted == false || *wanted == 0),
@@ -128,7 +143,7 @@ impl StreamSpec {
             }
         }
         let size = (held.bytes() + self.headroom).clamp(self.max_bytes(), found.max_bytes());
- self.clone().with(json!({"max_bytes": size})).send("UPDATE").await
+        self.clone().with(json!({"max_bytes": size})).send("UPDATE").await
     }
 }
 
@@ -187,9 +202,10 @@ impl Layout {
         let spec = |size, window| self.spec(queues.stream(queue), queues.subjects(queue), size, window);
         let spec = match queue {
             Queue::Queue => self.intake(&queues, storage.queue, settings),
-            // Rescheduling stores the new copy before it removes the old, so there is room for one more message.
-            Queue::Retry => { let headroom = storage.retry.min(settings.max_body_size + Envelope::OVERHEAD);
- StreamSpec { headroom, ..spec(storage.retry + headroom, MOVE_WINDOW) } }
+            Queue::Retry => {
+                let headroom = headroom(storage.retry, settings);
+                StreamSpec { headroom, ..spec(storage.retry + headroom, MOVE_WINDOW) }
+            }
             Queue::Dead => {
                 // With no retention nothing new is stored, and what is there already still has to expire.
                 let age = match settings.dead_letter_retention {

@@ -87,9 +87,13 @@ pub struct Queues {
 
 impl Queues {
     pub fn of(nats: &Nats, id: &DestinationId) -> Self {
-        let hash = hex::encode(&digest(&SHA256, id.folded().as_bytes()).as_ref()[..10]);
+        let hash = Self::hash_of(id);
         let names = Queue::ALL.map(|queue| format!("{}_{}_{hash}_{}", nats.prefix(), id.slug(24), queue.label()));
         Self::new(nats, hash, names)
+    }
+
+    pub fn hash_of(id: &DestinationId) -> String {
+        hex::encode(&digest(&SHA256, id.folded().as_bytes()).as_ref()[..10])
     }
 
     /// The endpoint queue. It has only the stream [`Queue::Queue`].
@@ -130,6 +134,21 @@ impl Queues {
             Queue::Dead => &["dead"],
         };
         tails.iter().map(|tail| format!("{}.{tail}", self.root)).collect()
+    }
+
+    /// Whether each [`Lane`] has messages.
+    pub async fn lanes_in_use(&self) -> Result<[bool; 2], Error> {
+        let (_, subjects) = self.stream(Queue::Queue).subjects(">").await?;
+        Ok(self.lanes.each_ref().map(|lane| subjects.contains_key(lane.as_str())))
+    }
+
+    /// Deletes every message in the queues listed, and says how many there were.
+    pub async fn purge(&self, which: &[Queue]) -> Result<u64, Error> {
+        let mut purged = 0;
+        for &queue in which {
+            purged += self.stream(queue).purge().await?;
+        }
+        Ok(purged)
     }
 
     /// The first message of a lane at or after `sequence`.

@@ -41,6 +41,17 @@ pub struct Record {
 #[derive(Clone, Debug)]
 pub struct Receipt(pub(crate) Subject);
 
+impl Receipt {
+    /// The number of the delivery, and the position of its message.
+    pub(crate) fn read(&self) -> Option<(u64, Position)> {
+        // $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivery.time.pending
+        let before_sequence = if self.0.bytes().filter(|&byte| byte == b'.').count() == 8 { 5 } else { 7 };
+        let mut numbers = self.0.split('.').skip(before_sequence).map(|token| token.parse::<u64>().ok());
+        let (sequence, delivery, nanos) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        Some((delivery, Position { sequence, stored: Timestamp::from_nanos(nanos) }))
+    }
+}
+
 impl From<String> for Receipt {
     fn from(subject: String) -> Self {
         Self(subject.into())
@@ -177,6 +188,14 @@ impl Stream {
         self.nats.api(&format!("STREAM.INFO.{}", self.name), Value::Null, PATIENCE).await
     }
 
+    /// How many messages it holds. A stream that does not exist holds none.
+    pub async fn messages(&self) -> Result<u64, Error> {
+        match self.info().await {
+            Err(Error::NoStream) => Ok(0),
+            info => Ok(info?.messages()),
+        }
+    }
+
     /// The subjects that match `filter` and have messages. The server lists up to 100,000.
     pub(crate) async fn subjects(&self, filter: &str) -> Result<(StreamInfo, HashMap<String, u64>), Error> {
         let request = json!({"subjects_filter": filter});
@@ -240,7 +259,19 @@ impl Stream {
         }
     }
 
-    pub async fn holds(&self, position: Position) -> Result<bool, Error> {
+    /// Acknowledges again, and waits until the message is gone. NATS acts on acknowledgements in order, so all the
+    /// earlier ones have then taken effect too.
+    pub async fn await_removal(&self, receipt: Receipt) -> Result<(), Error> {
+        self.nats.request(receipt.0.clone(), None, Bytes::new(), PATIENCE).await?;
+        while let Some((_, position)) = receipt.read()
+            && self.holds(position).await?
+        {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+        Ok(())
+    }
+
+    async fn holds(&self, position: Position) -> Result<bool, Error> {
         Ok(self.get_raw(json!({"seq": position.sequence})).await?.is_some_and(|raw| raw.position() == position))
     }
 
@@ -250,7 +281,7 @@ impl Stream {
     }
 
     /// Deletes every message, and says how many there were.
-    pub async fn purge(&self) -> Result<u64, Error> {
+    pub(crate) async fn purge(&self) -> Result<u64, Error> {
         match self.purge_where(Value::Null).await {
             Err(Error::NoStream) => Ok(0),
             other => other,

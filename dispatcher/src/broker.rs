@@ -1,0 +1,274 @@
+//! The broker, which releases the endpoint queue by the config in force.
+//!
+//! It works in waves, from the front of the queue. A wave has no two messages with one ordering key, and the next
+//! starts only when this one's are stored and removed, so order survives even a crash.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use waystation_crds::config::{Settings, Tuning};
+use waystation_crds::routing::Request;
+use waystation_queue::metrics::{self, Dropped};
+use waystation_queue::{
+    Config, ENDPOINT, Error, Fanout, Feed, FeedEvent, Hold, Lane, Lease, Position, Pull, Queue, Queues, Receipt,
+    Record, Refusal, Report, Target,
+};
+
+use crate::recent::Recent;
+use crate::supervisor::Pod;
+use crate::watchdog::{Rebuild, Watchdog};
+use crate::worker::{Clock, keep_saving};
+
+/// How long the set of destinations must be unchanged, so that all those applied together get the backlog.
+const SETTLED_AFTER: Duration = Duration::from_secs(5);
+/// A full queue is probed as an offline destination is, but at least this often.
+const LONGEST_PROBE: Duration = Duration::from_secs(2);
+const PAUSE: Duration = Duration::from_millis(200);
+
+struct Broker {
+    pod: Arc<Pod>,
+    lease: Lease,
+    endpoint: Queues,
+    fanout: Fanout,
+    reports: watch::Sender<Report>,
+    recent: Recent,
+    destinations: (Vec<String>, Instant),
+    /// Waves in a row that a full queue has stopped.
+    probes: u32,
+}
+
+struct Claimed {
+    position: Position,
+    receipt: Option<Receipt>,
+    /// Empty if it must be read again.
+    record: Option<Record>,
+    /// The hashes of the destinations that have their copy.
+    stored: Vec<String>,
+}
+
+struct Session {
+    feed: Feed,
+    events: mpsc::UnboundedReceiver<FeedEvent>,
+    pulling: bool,
+    claimed: VecDeque<Claimed>,
+    watchdog: Watchdog,
+    attempts_since_refresh: u32,
+    scanned: Instant,
+    /// The last scan found messages, and none has come since.
+    starved: bool,
+}
+
+pub(crate) async fn run(pod: Arc<Pod>, lease: Lease, stop: CancellationToken) {
+    crate::metrics::introduce_restarts(ENDPOINT);
+    let (endpoint, reports) = (Queues::endpoint(pod.member.nats()), watch::Sender::new(Report::default()));
+    let _reporter = AbortOnDropHandle::new(tokio::spawn(keep_saving(reports.subscribe(), endpoint.clone())));
+    reports.send_modify(|_| {});
+    let (fanout, destinations) = (Fanout::new(pod.member.nats()), (Vec::new(), Instant::now()));
+    let mut broker =
+        Broker { pod, lease, endpoint, fanout, reports, recent: Recent::default(), destinations, probes: 0 };
+    while let Some(reason) = broker.session(&stop).await {
+        reason.announce(ENDPOINT);
+    }
+}
+
+impl Broker {
+    async fn session(&mut self, stop: &CancellationToken) -> Option<Rebuild> {
+        let (emit, events) = mpsc::unbounded_channel();
+        let mut session = Session {
+            feed: Feed::start(&self.endpoint, Lane::Durable, self.lease.clone(), move |event| _ = emit.send(event)),
+            events,
+            pulling: false,
+            claimed: VecDeque::new(),
+            watchdog: Watchdog::default(),
+            attempts_since_refresh: 0,
+            scanned: Instant::now(),
+            starved: false,
+        };
+        let (clock, mut account) = (Clock::new(), self.pod.budget.open());
+        while !stop.is_cancelled() && self.lease.is_held() {
+            let Some(tuning) = self.releasing().map(|config| config.settings.tuning) else {
+                session.claimed.iter_mut().for_each(|claimed| claimed.record = None);
+                self.report(None);
+                sleep(PAUSE).await;
+                continue;
+            };
+            let due = session.starved || (!session.claimed.is_empty() && self.probes == 0);
+            if let Some(reason) = session.watchdog.check(&tuning, due, false, clock.now()) {
+                return Some(reason);
+            }
+            self.claim(&mut session, &tuning).await;
+            account.hold(session.claimed.iter().flat_map(|c| &c.record).map(|record| record.envelope.size()).sum());
+            let Some(config) = self.releasing().filter(|_| !session.claimed.is_empty()) else { continue };
+            let (outcome, settings) = (self.wave(&mut session, &config).await, config.settings.clone());
+            drop(config);
+            let pause = self.pause_after(outcome, &mut session.watchdog, &settings);
+            if !pause.is_zero() {
+                stop.run_until_cancelled(sleep(pause)).await;
+            }
+        }
+        None
+    }
+
+    /// The config, if it lets held messages go.
+    fn releasing(&mut self) -> Option<Arc<Config>> {
+        let config = self.pod.member.confirmed_config()?;
+        let hashes = config.routed().iter().map(|target| target.queues.hash());
+        if !hashes.clone().eq(&self.destinations.0) {
+            self.destinations = (hashes.map(String::from).collect(), Instant::now());
+        }
+        (config.hold != Hold::On && self.destinations.1.elapsed() >= SETTLED_AFTER && self.lease.is_held())
+            .then_some(config)
+    }
+
+    /// Takes in what the feed has brought, and waits a moment for more if nothing is claimed.
+    async fn claim(&mut self, session: &mut Session, tuning: &Tuning) {
+        let mut next = None;
+        if session.claimed.is_empty() {
+            self.report(None);
+            if !std::mem::replace(&mut session.pulling, true) {
+                session
+                    .feed
+                    .pull(Pull { messages: tuning.window(), bytes: self.pod.member.nats().max_payload() + (16 << 10) });
+            }
+            if session.scanned.elapsed() >= tuning.scan_interval {
+                session.starved = self.fanout.endpoint_is_empty().await == Ok(false);
+                session.scanned = Instant::now();
+            }
+            next = timeout(PAUSE, session.events.recv()).await.ok().flatten();
+        }
+        while let Some(event) = next.take().or_else(|| session.events.try_recv().ok()) {
+            match event {
+                FeedEvent::Record(Record { position, receipt: Some(receipt), .. })
+                    if self.recent.has(Queue::Queue, position) =>
+                {
+                    self.endpoint.stream(Queue::Queue).acknowledge(receipt).await;
+                }
+                FeedEvent::Record(record) => {
+                    let (position, receipt) = (record.position, record.receipt.clone());
+                    session.starved = false;
+                    match session.claimed.iter_mut().find(|claimed| claimed.position == position) {
+                        Some(claimed) => claimed.receipt = receipt,
+                        None => session.claimed.push_back(Claimed {
+                            position,
+                            receipt,
+                            record: Some(record),
+                            stored: Vec::new(),
+                        }),
+                    }
+                }
+                FeedEvent::Ended(ended) => {
+                    session.pulling = false;
+                    match ended {
+                        Ok(_) => session.watchdog.succeeded(),
+                        Err(error) => session.watchdog.failed(ENDPOINT, &error),
+                    }
+                }
+            }
+        }
+    }
+
+    async fn wave(&mut self, session: &mut Session, config: &Arc<Config>) -> Result<(), Refusal> {
+        let tuning = &config.settings.tuning;
+        let mut most = (tuning.handlers as usize).min(session.watchdog.attempts_left(tuning));
+        if tuning.memory_queue_refresh_rate > 0 {
+            most = most
+                .min(tuning.memory_queue_refresh_rate.saturating_sub(session.attempts_since_refresh).max(1) as usize);
+        }
+        let (mut keys, mut wave) = (HashSet::new(), Vec::new());
+        for claimed in session.claimed.iter_mut().take(most) {
+            let copies = self.route(claimed, config).await?;
+            if !copies
+                .iter()
+                .filter_map(|(target, key)| key.map(|key| (Arc::as_ptr(target) as usize, key)))
+                .all(|key| keys.insert(key))
+            {
+                break;
+            }
+            wave.push(self.release(claimed, copies, config));
+        }
+        let outcomes = join_all(wave).await;
+        let mut released = outcomes.iter().map(Result::is_ok);
+        session.claimed.retain(|claimed| {
+            let is_released = released.next().unwrap_or(false);
+            if is_released {
+                self.recent.add(Queue::Queue, claimed.position, tuning.window());
+                session.watchdog.attempted();
+            }
+            !is_released
+        });
+        session.attempts_since_refresh = session.attempts_since_refresh.saturating_add(outcomes.len() as u32);
+        if (1..=session.attempts_since_refresh).contains(&tuning.memory_queue_refresh_rate) {
+            session.attempts_since_refresh = 0;
+            session.claimed.iter_mut().for_each(|claimed| claimed.record = None);
+        }
+        outcomes.into_iter().collect()
+    }
+
+    /// The copies that a message still needs.
+    async fn route(
+        &self,
+        claimed: &mut Claimed,
+        config: &Arc<Config>,
+    ) -> Result<Vec<(Arc<Target>, Option<u128>)>, Error> {
+        if claimed.record.is_none() {
+            let record = self.endpoint.stream(Queue::Queue).get(claimed.position.sequence).await?;
+            claimed.record = record.filter(|record| record.position == claimed.position);
+        }
+        let Some(Record { envelope, .. }) = &claimed.record else { return Ok(Vec::new()) };
+        let (headers, body) = (envelope.headers(), envelope.body());
+        let request = Request { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body };
+        let mut copies = config.route(request, &body).await.copies;
+        copies.retain(|(target, _)| !claimed.stored.iter().any(|hash| hash == target.queues.hash()));
+        Ok(copies)
+    }
+
+    async fn release(
+        &self,
+        claimed: &mut Claimed,
+        copies: Vec<(Arc<Target>, Option<u128>)>,
+        config: &Config,
+    ) -> Result<(), Refusal> {
+        let Some(record) = &claimed.record else { return Ok(()) };
+        let outcomes = self.fanout.release(config, record, &copies).await?;
+        let stored = copies.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        claimed.stored.extend(stored.map(|((target, _), _)| target.queues.hash().into()));
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+        self.endpoint.stream(Queue::Queue).remove(claimed.position, claimed.receipt.clone()).await?;
+        if claimed.stored.is_empty() {
+            metrics::dropped(ENDPOINT, Dropped::Unmatched, 1);
+        }
+        Ok(())
+    }
+
+    fn pause_after(&mut self, wave: Result<(), Refusal>, watchdog: &mut Watchdog, settings: &Settings) -> Duration {
+        match wave {
+            Ok(()) => {
+                watchdog.succeeded();
+                self.report(None);
+                Duration::ZERO
+            }
+            Err(Refusal::Full(destination)) => {
+                self.report(Some(destination));
+                settings.tuning.probe_delay(settings.retries.offline_retry, self.probes).min(LONGEST_PROBE)
+            }
+            Err(Refusal::Unavailable(error)) => {
+                watchdog.failed(ENDPOINT, &error);
+                PAUSE
+            }
+        }
+    }
+
+    fn report(&mut self, full: Option<String>) {
+        self.probes = if full.is_some() { self.probes.saturating_add(1) } else { 0 };
+        if let Some(destination) = full.as_ref().filter(|_| self.probes == 1) {
+            tracing::warn!(destination, "a full queue stops the release of held messages");
+        }
+        self.reports.send_if_modified(|report| std::mem::replace(&mut report.blocked, full) != report.blocked);
+    }
+}
