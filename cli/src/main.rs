@@ -1,1 +1,26 @@
-fn main(){}
+//! The `waystation` binary: flags (`args`), the services (`services`, `run`), the commands that read files
+//! (`offline`), and those that call the admin API (`operate`).
+
+mod args;
+mod exit;
+mod flags;
+mod health;
+mod http_client;
+mod logging;
+mod nats_server;
+mod offline;
+mod operate;
+mod run;
+mod services;
+
+use std::process::ExitCode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    // ring is the one provider that is compiled in, and it builds with nothing but a C compiler.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    exit::report(args::parse().execute())
+}

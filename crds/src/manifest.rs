@@ -100,7 +100,8 @@ fn read(document: &Value, manifests: &mut Vec<Manifest>) -> Result<(), Invalid> 
     Ok(())
 }
 
-fn spec<T: DeserializeOwned>(document: &Value) -> Result<T, Invalid> {
+/// The spec of a resource. A field that this version does not know is an error, and is never ignored.
+pub fn spec<T: DeserializeOwned>(document: &Value) -> Result<T, Invalid> {
     for key in document.as_object().into_iter().flat_map(|object| object.keys()) {
         require(["apiVersion", "kind", "metadata", "spec", "status"].contains(&key.as_str()), key, "unknown field")?;
     }
@@ -127,8 +128,8 @@ fn field_name(path: &serde_ignored::Path<'_>) -> String {
     }
 }
 
-/// No error repeats a value.
-fn secret(document: &Value) -> Result<SecretData, Invalid> {
+/// The entries of a Secret. No error repeats a value.
+pub fn secret(document: &Value) -> Result<SecretData, Invalid> {
     let mut data = SecretData::new();
     for part in ["data", "stringData"] {
         for (key, value) in document[part].as_object().into_iter().flatten() {

@@ -108,8 +108,7 @@ impl Intake {
         if body.is_empty() && config.settings.discard_empty_messages {
             return Ok((Uuid::now_v7(), Accepted::Empty));
         }
-        let rounds: usize =
-            head.headers.get_all(header::VIA).iter().map(|v| via::mentions(v.as_bytes(), &config.hub_name)).sum();
+        let rounds = via::rounds(&head.headers, &config.hub_name);
         if rounds > config.settings.loop_limit as usize {
             let id = Uuid::now_v7();
             error!(%id, rounds, hub = config.hub_name, "discarded a message that is in a loop: a destination leads back to this hub");

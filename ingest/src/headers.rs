@@ -17,8 +17,8 @@ impl Peer {
     }
 }
 
-/// The headers to store: the end-to-end ones, with this hop appended.
-pub(crate) fn forwardable(mut headers: HeaderMap, version: Version, hub_name: &str, peer: &Peer) -> HeaderMap {
+/// The headers that travel on, which are also the ones that filters see.
+pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     let listed = headers.get_all(CONNECTION).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
     // A sender cannot erase the evidence of a loop by naming Via as hop-by-hop.
     let listed = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).filter(|name| name != VIA);
@@ -28,6 +28,12 @@ pub(crate) fn forwardable(mut headers: HeaderMap, version: Version, hub_name: &s
     for name in headers.keys().filter(is_private).cloned().chain(listed).collect::<Vec<_>>() {
         headers.remove(name);
     }
+    headers
+}
+
+/// The headers to store: the end-to-end ones, with this hop appended.
+pub(crate) fn forwardable(headers: HeaderMap, version: Version, hub_name: &str, peer: &Peer) -> HeaderMap {
+    let mut headers = end_to_end(headers);
     let hop = [if version == Version::HTTP_10 { "1.0 " } else { "1.1 " }, hub_name].concat();
     if let Ok(hop) = HeaderValue::try_from(hop) {
         // A line of its own cannot be swallowed by a comment that an earlier hop left open.
@@ -59,6 +65,6 @@ mod tests {
     fn an_open_comment_cannot_hide_this_hop() {
         let headers = HeaderMap::from_iter([(VIA, HeaderValue::from_static("1.1 p (open"))]);
         let stored = forwardable(headers, Version::HTTP_11, "hub", &Peer::new([127, 0, 0, 1].into()));
-        assert_eq!(stored.get_all(VIA).iter().map(|v| crate::via::mentions(v.as_bytes(), "hub")).sum::<usize>(), 1);
+        assert_eq!(crate::via::rounds(&stored, "hub"), 1);
     }
 }

@@ -13,6 +13,7 @@ pub mod via;
 
 use std::time::Duration;
 
+pub use headers::end_to_end;
 pub use server::serve;
 
 /// The limits of one ingest pod.

@@ -1,7 +1,12 @@
 //! The `Via` header, which lists the hops that a message has made (RFC 9110, section 7.6.3).
 
+/// How many times a message has passed through `hub`.
+pub fn rounds(headers: &http::HeaderMap, hub: &str) -> usize {
+    headers.get_all(http::header::VIA).iter().map(|value| mentions(value.as_bytes(), hub)).sum()
+}
+
 /// How many hops in one header value were received by `hub`, in any case and on any port.
-pub fn mentions(value: &[u8], hub: &str) -> usize {
+pub(crate) fn mentions(value: &[u8], hub: &str) -> usize {
     let names_hub = |hop: &&[u8]| {
         let received_by = hop.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(1);
         received_by

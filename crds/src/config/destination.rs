@@ -118,6 +118,11 @@ impl DestinationConfig {
         })
     }
 
+    /// An entry of `include`, or else of `exclude`, in a few words.
+    pub fn describe_rule(&self, include: bool, entry: usize) -> String {
+        self.filter.describe(include, entry)
+    }
+
     /// The URL without its user, password and query, which is all of it that may be shown or stored in clear.
     pub fn public_url(&self) -> String {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())

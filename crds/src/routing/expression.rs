@@ -28,6 +28,7 @@ static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 static COMPILED: LazyLock<Mutex<HashMap<String, Weak<Expression>>>> = LazyLock::new(Mutex::default);
 
 pub(super) struct Expression {
+    pub source: String,
     program: Program,
     variables: Vec<&'static str>,
     nested_macros: usize,
@@ -71,7 +72,7 @@ impl Expression {
         let mut survey = Survey::default();
         survey.visit(program.expression(), 0, 0)?;
         let Survey { variables, nested_macros, .. } = survey;
-        Ok(Self { program, variables, nested_macros })
+        Ok(Self { source: source.into(), program, variables, nested_macros })
     }
 
     pub(super) fn reads(&self, variable: &str) -> bool {

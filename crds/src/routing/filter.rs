@@ -61,6 +61,15 @@ impl Filter {
         Verdict { included_by, excluded_by, errors }
     }
 
+    pub(crate) fn describe(&self, include: bool, entry: usize) -> String {
+        match if include { &self.include } else { &self.exclude }.get(entry) {
+            Some(Criterion::Company { id, applications: None }) => format!("company {id}"),
+            Some(Criterion::Company { id, .. }) => format!("company {id}, and one of its applications"),
+            Some(Criterion::Cel(expression)) => format!("cel {}", expression.source),
+            _ => "all".into(),
+        }
+    }
+
     /// The companies that a message must be from, if it must be from one.
     pub(super) fn companies(&self) -> Option<impl Iterator<Item = &str>> {
         let ids = self.include.iter().map(|criterion| match criterion {

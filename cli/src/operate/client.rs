@@ -1,0 +1,124 @@
+//! Reaching the admin API: directly, or through a port-forward to the operator's pod.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use http::{Request, header};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, ListParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Config, ResourceExt};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use waystation_operator::admin::api::{GUARD_HEADER, Problem};
+
+use crate::exit::Code;
+use crate::http_client::{CONNECT_PATIENCE, Connection};
+
+const ADMIN_PORT: u16 = 8081;
+const OPERATORS: &str = "app.kubernetes.io/name=waystation,app.kubernetes.io/component=operator";
+/// A search by id may read a whole queue.
+const ANSWER_PATIENCE: Duration = Duration::from_mins(15);
+
+#[derive(clap::Args)]
+pub(crate) struct Place {
+    /// The admin API's URL, in place of a port-forward; for `waystation run` it is http://127.0.0.1:8081
+    #[arg(long, env = "WAYSTATION_ADMIN_URL", value_name = "URL")]
+    admin_url: Option<String>,
+    /// The hub's namespace [default: the kubeconfig's]
+    #[arg(long, short, env = "WAYSTATION_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+    /// The kubeconfig's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+pub(super) struct Admin(Connection);
+
+impl Place {
+    pub(super) async fn connect(&self) -> anyhow::Result<Admin> {
+        let has_cluster = self.namespace.is_some()
+            || self.context.is_some()
+            || Kubeconfig::read().is_ok()
+            || Config::incluster().is_ok();
+        let local = format!("http://127.0.0.1:{ADMIN_PORT}");
+        let connection = match self.admin_url.as_ref().or((!has_cluster).then_some(&local)) {
+            Some(url) => Connection::to(url).await.with_context(|| format!("cannot reach the hub at {url}")),
+            None => tokio::time::timeout(CONNECT_PATIENCE * 2, self.forward())
+                .await
+                .unwrap_or_else(|_| Err(anyhow::anyhow!("the API server does not answer")))
+                .with_context(|| {
+                    format!("cannot reach a hub in the cluster (for `waystation run`, use --admin-url {local})")
+                }),
+        };
+        connection.map(Admin).map_err(|error| Code::Unreachable.because(format!("{error:#}")))
+    }
+
+    async fn forward(&self) -> anyhow::Result<Connection> {
+        let config = match &self.context {
+            Some(context) => {
+                Config::from_kubeconfig(&KubeConfigOptions { context: Some(context.clone()), ..Default::default() })
+                    .await?
+            }
+            None => Config::infer().await?,
+        };
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let pods = Api::<Pod>::namespaced(config.try_into()?, &namespace);
+        let operators = pods.list(&ListParams::default().labels(OPERATORS).fields("status.phase=Running")).await?;
+        let pod = operators.iter().min_by_key(|pod| pod.metadata.deletion_timestamp.is_some());
+        let pod = pod
+            .with_context(|| format!("no operator is running in the namespace {namespace}; choose another with -n"))?;
+        let mut forwarder = pods
+            .portforward(&pod.name_any(), &[ADMIN_PORT])
+            .await
+            .context("cannot forward a port; this needs pods/portforward")?;
+        let stream = forwarder.take_stream(ADMIN_PORT).context("the port-forward has no stream")?;
+        tokio::spawn(forwarder.join());
+        Connection::over(stream, "localhost").await
+    }
+}
+
+pub(super) fn escape(segment: &str) -> impl std::fmt::Display {
+    utf8_percent_encode(segment, NON_ALPHANUMERIC)
+}
+
+impl Admin {
+    pub(super) async fn get<T: DeserializeOwned>(&mut self, path: &str) -> anyhow::Result<T> {
+        self.call(Request::get(format!("/v1/{path}")), Vec::new()).await
+    }
+
+    /// Posts to one of a destination's actions.
+    pub(super) async fn post<T: DeserializeOwned>(
+        &mut self,
+        id: &str,
+        action: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        let request = Request::post(format!("/v1/destinations/{}/{action}", escape(id)))
+            .header(header::CONTENT_TYPE, "application/json");
+        self.call(request, serde_json::to_vec(body)?).await
+    }
+
+    async fn call<T: DeserializeOwned>(&mut self, request: http::request::Builder, body: Vec<u8>) -> anyhow::Result<T> {
+        let answer = tokio::time::timeout(ANSWER_PATIENCE, self.0.send(request.header(GUARD_HEADER, "1"), body)).await;
+        let answer = answer.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        let (status, body) =
+            answer.map_err(|error| Code::Unreachable.because(format!("the hub did not answer: {error:#}")))?;
+        if status.is_success() {
+            return serde_json::from_slice(&body).context("the answer is not from Waystation's admin API");
+        }
+        let unexplained = |_| Problem { status: status.as_u16(), detail: format!("the hub answered {status}") };
+        Err(refusal(serde_json::from_slice(&body).unwrap_or_else(unexplained)))
+    }
+}
+
+pub(super) fn refusal(problem: Problem) -> anyhow::Error {
+    let code = match problem.status {
+        400 => Code::Usage,
+        404 => Code::NotFound,
+        503 => Code::Unreachable,
+        _ => Code::Failed,
+    };
+    code.because(problem.detail)
+}

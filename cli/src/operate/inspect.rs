@@ -1,0 +1,83 @@
+//! `messages` and `show`.
+
+use std::io::{IsTerminal, Write, stdout};
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use waystation_crds::size;
+use waystation_crds::text::{clip, printable};
+use waystation_operator::admin::api::{MessageDetail, MessagePage};
+
+use super::client::escape;
+use super::output::{brief, fields, or_dash, relative, table};
+use super::{Common, Messages};
+
+const LONGEST_SHOWN: usize = 4096;
+
+pub(super) async fn messages(Messages { id, queue, limit, after, common }: &Messages) -> anyhow::Result<()> {
+    let path = format!("destinations/{}/messages?queue={queue}&limit={limit}&after={after}", escape(id));
+    common.output.print(&common.place.connect().await?.get(&path).await?, |page: &MessagePage| {
+        if page.messages.is_empty() {
+            return format!("No messages in --queue {queue}. The queues are queue, retry and dead.");
+        }
+        let rows = page.messages.iter().map(|message| {
+            vec![
+                message.sequence.to_string(),
+                message.id.to_string(),
+                relative(&message.accepted_at),
+                message.attempts.to_string(),
+                or_dash(message.last_status),
+                size::format(message.size),
+                brief(&message.path, 30),
+                or_dash(message.excerpt.as_deref().map(|excerpt| brief(excerpt, 50))),
+            ]
+        });
+        let more = page.next.map(|next| format!("\n\nThere are more: add --after {next}")).unwrap_or_default();
+        table(&["SEQUENCE", "MESSAGE", "ACCEPTED", "ATTEMPTS", "STATUS", "SIZE", "PATH", "RESPONSE"], rows) + &more
+    })
+}
+
+pub(super) async fn show(id: &str, message: &str, body_to: Option<&Path>, common: &Common) -> anyhow::Result<()> {
+    let path = format!("destinations/{}/messages/{}", escape(id), escape(message));
+    let detail: MessageDetail = common.place.connect().await?.get(&path).await?;
+    let body = BASE64_STANDARD.decode(&detail.body_base64)?;
+    match body_to {
+        Some(path) if path == "-" && stdout().is_terminal() => {
+            bail!("the exact body is not written to a terminal: name a file, or use a pipe")
+        }
+        Some(path) if path == "-" => return Ok(stdout().write_all(&body)?),
+        Some(path) => std::fs::write(path, &body).with_context(|| path.display().to_string())?,
+        None => {}
+    }
+    common.output.print(&detail, |detail| {
+        let (message, time) = (&detail.summary, |time: &String| format!("{time} ({})", relative(time)));
+        let about = fields([
+            ("Message", Some(message.id.to_string())),
+            ("Place", Some(format!("{}:{}", message.queue.label(), message.sequence))),
+            ("Dead letter", message.reason.clone()),
+            ("Accepted", Some(time(&message.accepted_at))),
+            ("Path", Some(message.path.clone())),
+            ("Sender", detail.sender.clone()),
+            ("Idempotency key", detail.idempotency_key.clone()),
+            ("Key hash", message.key.clone()),
+            ("Attempts", Some(message.attempts.to_string())),
+            ("First error", message.first_error_at.as_ref().map(time)),
+            ("Last attempt", message.last_attempt_at.as_ref().map(time)),
+            ("Last status", message.last_status.map(|status| status.to_string())),
+            ("Response", message.excerpt.clone()),
+        ]);
+        let headers: String =
+            detail.headers.iter().map(|(name, value)| format!("  {name}: {}\n", printable(value))).collect();
+        let text = String::from_utf8_lossy(&body);
+        let shown = match body_to {
+            Some(path) => format!(", written to {}", path.display()),
+            None => {
+                let lines: String = clip(&text, LONGEST_SHOWN).lines().map(|line| format!("\n  {line}")).collect();
+                format!(":{lines}{}", if text.len() > LONGEST_SHOWN { "\n… use --body FILE for all of it" } else { "" })
+            }
+        };
+        format!("{about}\nHeaders:\n{headers}\nBody, {} bytes{shown}", body.len())
+    })
+}

@@ -1,0 +1,187 @@
+//! The operating commands, which call the admin API.
+
+mod client;
+mod inspect;
+mod mend;
+mod output;
+mod status;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use uuid::Uuid;
+use waystation_crds::timespan;
+use waystation_queue::Queue;
+
+pub(crate) use output::table;
+
+use client::Place;
+use output::Format;
+
+#[derive(Args)]
+pub(crate) struct Common {
+    #[command(flatten)]
+    place: Place,
+    /// How to print the result
+    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Which {
+    Queue,
+    Retry,
+    Dead,
+    All,
+}
+
+impl Which {
+    fn queues(self) -> &'static [Queue] {
+        if self == Self::All { &Queue::ALL } else { std::slice::from_ref(&Queue::ALL[self as usize]) }
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show each destination's state, queues, owner and last failure
+    #[command(after_help = "Examples:\n  waystation status -n waystation\n  waystation status billing --watch")]
+    Status {
+        /// Show this destination alone, in detail
+        id: Option<String>,
+        /// Show it again every two seconds
+        #[arg(long, short)]
+        watch: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// List the messages in one of a destination's queues
+    #[command(after_help = "Examples:\n  waystation messages billing --queue dead\n  waystation messages _endpoint")]
+    Messages(Messages),
+    /// Show one message: its times, attempts, headers and body
+    #[command(
+        after_help = "Examples:\n  waystation show billing 0199f3a2-…\n  waystation show billing dead:17 --body message.bin"
+    )]
+    Show {
+        /// The destination's id
+        id: String,
+        /// A message id, or a queue and a sequence such as dead:17, which needs no search
+        message: String,
+        /// Write the exact body to this file, or with - to standard output
+        #[arg(long, value_name = "FILE")]
+        body: Option<PathBuf>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Probe a destination now, and make every waiting retry due
+    #[command(after_help = "Example:\n  waystation retry billing")]
+    Retry {
+        /// The destination's id
+        id: String,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Send dead letters again, to that destination only
+    #[command(
+        after_help = "Examples:\n  waystation replay billing --all\n  waystation replay billing --status 500 --since 2h --dry-run"
+    )]
+    Replay(Replay),
+    /// Make waiting messages dead letters, which frees their keys
+    #[command(after_help = "Example:\n  waystation cancel billing 0199f3a2-…")]
+    Cancel {
+        /// The destination's id
+        id: String,
+        /// The messages' ids
+        #[arg(required = true, value_name = "MESSAGE")]
+        messages: Vec<Uuid>,
+        /// Only say what would be cancelled
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Delete the messages in a destination's queues
+    #[command(
+        after_help = "Examples:\n  waystation purge billing --queue dead\n  waystation purge billing --queue queue,retry --yes"
+    )]
+    Purge(Purge),
+}
+
+#[derive(Args)]
+pub(crate) struct Messages {
+    /// The destination's id, or _endpoint for held messages
+    id: String,
+    /// The queue to list
+    #[arg(long, default_value = "queue", value_parser = ["queue", "retry", "dead"])]
+    queue: String,
+    /// The most messages to list
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    limit: u16,
+    /// Start after this sequence, as the last page says
+    #[arg(long, value_name = "SEQUENCE", default_value_t = 0)]
+    after: u64,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("selection").required(true).multiple(true))]
+pub(crate) struct Replay {
+    /// The destination's id
+    id: String,
+    /// The ids of the dead letters
+    #[arg(value_name = "MESSAGE", group = "selection", conflicts_with = "all")]
+    messages: Vec<Uuid>,
+    /// Select every dead letter
+    #[arg(long, group = "selection")]
+    all: bool,
+    /// Select those whose last answer had this HTTP status
+    #[arg(long, value_name = "CODE", group = "selection")]
+    status: Option<u16>,
+    /// Select those that became dead letters within this span (2h), or since this RFC 3339 time
+    #[arg(long, value_name = "WHEN", group = "selection", value_parser = since)]
+    since: Option<Duration>,
+    /// Only count what would be replayed
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+pub(crate) struct Purge {
+    /// The destination's id, or _endpoint for held messages
+    id: String,
+    /// The queues to empty
+    #[arg(long, required = true, value_delimiter = ',')]
+    queue: Vec<Which>,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    /// Only count what would be deleted
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+fn since(text: &str) -> Result<Duration, String> {
+    match text.parse::<jiff::Timestamp>() {
+        Ok(time) => jiff::Timestamp::now().duration_since(time).try_into().map_err(|_| "is in the future".into()),
+        Err(_) => timespan::parse(text),
+    }
+}
+
+impl Command {
+    pub(crate) async fn execute(self) -> anyhow::Result<()> {
+        match self {
+            Self::Status { id, watch, common } => status::status(id.as_deref(), watch, &common).await,
+            Self::Messages(args) => inspect::messages(&args).await,
+            Self::Show { id, message, body, common } => inspect::show(&id, &message, body.as_deref(), &common).await,
+            Self::Retry { id, common } => mend::retry(&id, &common).await,
+            Self::Replay(args) => mend::replay(&args).await,
+            Self::Cancel { id, messages, dry_run, common } => mend::cancel(&id, messages, dry_run, &common).await,
+            Self::Purge(args) => mend::purge(&args).await,
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The three services, each as a process of its own.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::info;
+use waystation_operator::files::Manifests;
+use waystation_operator::{Hub, Keys, admin, kubernetes};
+use waystation_queue::{Member, Role};
+
+use crate::{flags, health, logging};
+
+pub(crate) const INGEST_PORT: u16 = 8080;
+pub(crate) const METRICS_PORT: u16 = 9090;
+
+#[derive(clap::Args)]
+pub(crate) struct OperatorArgs {
+    /// Read a manifest or a folder of them, in place of a cluster
+    #[arg(long, short, env = "WAYSTATION_FILE", value_name = "PATH", conflicts_with_all = ["key_secret", "watch_namespaces"])]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    operator: flags::Operator,
+    #[command(flatten)]
+    cluster: flags::Cluster,
+    /// Keep the sealing keys in the Secrets NAME-ingest and NAME-dispatcher, in place of --key-dir
+    #[arg(long, env = "WAYSTATION_KEY_SECRET", value_name = "NAME")]
+    key_secret: Option<String>,
+    /// The Lease by which operators elect a leader
+    #[arg(long, env = "WAYSTATION_LEASE_NAME", value_name = "NAME", default_value = "waystation-operator")]
+    lease_name: String,
+    #[command(flatten)]
+    common: flags::Common,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct IngestArgs {
+    #[command(flatten)]
+    ingest: flags::Ingest,
+    #[command(flatten)]
+    common: flags::Common,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct DispatcherArgs {
+    #[command(flatten)]
+    dispatcher: flags::Dispatcher,
+    #[command(flatten)]
+    common: flags::Common,
+}
+
+/// Sets up the process, and returns what SIGTERM or SIGINT cancels. A second signal ends it at once.
+pub(crate) fn begin(common: &flags::Common) -> anyhow::Result<CancellationToken> {
+    logging::start(common);
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let stopping = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        info!("stopping");
+        stopping.cancel();
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        std::process::exit(1);
+    });
+    Ok(stop)
+}
+
+pub(crate) fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    let listener = bind().with_context(|| format!("cannot listen on {address}; choose another address with {flag}"))?;
+    info!(address = %listener.local_addr()?, flag, "listening");
+    Ok(listener)
+}
+
+/// On every interface, of both IP versions if the machine has both.
+fn listen_widely(flag: &str, given: Option<SocketAddr>, port: u16) -> anyhow::Result<TcpListener> {
+    match given {
+        Some(address) => listen(flag, address),
+        None => listen(flag, (std::net::Ipv6Addr::UNSPECIFIED, port).into())
+            .or_else(|_| listen(flag, (Ipv4Addr::UNSPECIFIED, port).into())),
+    }
+}
+
+fn serve_health(
+    common: &flags::Common,
+    is_ready: impl Fn() -> bool + Send + Sync + 'static,
+) -> anyhow::Result<AbortOnDropHandle<()>> {
+    Ok(health::serve(listen_widely("--metrics-listen", common.metrics_listen, METRICS_PORT)?, is_ready))
+}
+
+/// Manifests to start from must be valid. A duplicate id or a missing Secret shows in status instead.
+pub(crate) fn read_manifests(path: &Path) -> anyhow::Result<Manifests> {
+    let manifests = Manifests::read(path).map_err(anyhow::Error::msg)?;
+    match &manifests.check().errors[..] {
+        [] => Ok(manifests),
+        errors => bail!(errors.join("\n")),
+    }
+}
+
+pub(crate) fn keys_in(folder: &Path) -> anyhow::Result<Keys> {
+    Keys::in_folder(folder).with_context(|| {
+        format!("cannot keep the sealing keys in {}; choose a folder with --key-dir", folder.display())
+    })
+}
+
+pub(crate) async fn operator(args: OperatorArgs) -> anyhow::Result<()> {
+    let (stop, common) = (begin(&args.common)?, &args.common);
+    let hub = Hub::new(common.connect("operator").await?, args.operator.replicas);
+    let _health = serve_health(common, {
+        let hub = hub.clone();
+        move || hub.is_ready()
+    })?;
+    let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(
+        listen("--admin-listen", args.operator.admin_listen)?,
+        hub.clone(),
+    )));
+    if let Some(path) = &args.file {
+        stop.run_until_cancelled(read_manifests(path)?.operate(hub, keys_in(&common.key_dir())?)).await;
+        return Ok(());
+    }
+    let scope = args.cluster.scope().await?;
+    let keys = match &args.key_secret {
+        Some(name) => kubernetes::keys_in_secrets(&scope, name).await?,
+        None => keys_in(&common.key_dir())?,
+    };
+    kubernetes::operate(hub, keys, scope, &args.lease_name, &common.pod_name(), stop).await;
+    Ok(())
+}
+
+pub(crate) async fn join(common: &flags::Common, role: Role) -> anyhow::Result<Arc<Member>> {
+    Ok(Arc::new(Member::join(common.connect(role.label()).await?, role, common.pod_name(), common.key_dir())))
+}
+
+fn serve_member_health(
+    common: &flags::Common,
+    member: &Arc<Member>,
+    stop: &CancellationToken,
+) -> anyhow::Result<AbortOnDropHandle<()>> {
+    let (member, stop) = (member.clone(), stop.clone());
+    serve_health(common, move || member.is_ready() && !stop.is_cancelled())
+}
+
+pub(crate) async fn ingest(args: IngestArgs) -> anyhow::Result<()> {
+    let stop = begin(&args.common)?;
+    let listener = listen_widely("--listen", args.ingest.listen, INGEST_PORT)?;
+    let member = join(&args.common, Role::Ingest).await?;
+    let _health = serve_member_health(&args.common, &member, &stop)?;
+    waystation_ingest::serve(listener, member.clone(), args.ingest.options(), stop).await;
+    member.leave().await;
+    Ok(())
+}
+
+pub(crate) async fn dispatcher(args: DispatcherArgs) -> anyhow::Result<()> {
+    let (stop, options) = (begin(&args.common)?, args.dispatcher.options()?);
+    let member = join(&args.common, Role::Dispatcher).await?;
+    let _health = serve_member_health(&args.common, &member, &stop)?;
+    waystation_dispatcher::run(member.clone(), options, stop).await;
+    member.leave().await;
+    Ok(())
+}
