@@ -1,0 +1,8 @@
+apiVersion: v2
+name: waystation
+description: A store-and-forward HTTP dispatch hub on NATS JetStream
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"
+keywords: [webhooks, dispatch, queue, nats]

@@ -1,0 +1,123 @@
+# Prometheus alerting rules. Load this file as it is, or set monitoring.alerts.enabled, which narrows
+# it to one hub. docs/monitoring.md says what to do about each alert.
+#
+# Every expression aggregates the pod away, so an alert keeps its identity when a destination moves to
+# another dispatcher or another operator takes the lead.
+#
+# increase() cannot see the step that creates a series. Where one event matters, a series that did not
+# exist before the window therefore counts with its whole value.
+groups:
+  - name: waystation
+    rules:
+      - alert: WaystationDestinationOffline
+        expr: max by (namespace, destination) (waystation_destination_online) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} is offline, and its messages are queueing."
+
+      - alert: WaystationBacklogOld
+        expr: max by (namespace, destination) (waystation_queue_oldest_age_seconds{queue="queue"}) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A message for {{ $labels.destination }} has waited {{ $value | humanizeDuration }}."
+
+      - alert: WaystationQueueNearlyFull
+        expr: |
+          max by (namespace, destination, queue) (waystation_queue_bytes)
+            / max by (namespace, destination, queue) (waystation_queue_capacity_bytes > 0)
+          > 0.8
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.destination }} ({{ $labels.queue }}) is {{ $value | humanizePercentage }} full."
+
+      - alert: WaystationQueueFillingUp
+        expr: |
+          predict_linear(max by (namespace, destination, queue) (waystation_queue_bytes)[30m:1m], 4 * 3600)
+            > max by (namespace, destination, queue) (waystation_queue_capacity_bytes > 0)
+          and
+          max by (namespace, destination, queue) (waystation_queue_bytes)
+            > 0.2 * max by (namespace, destination, queue) (waystation_queue_capacity_bytes)
+          and
+          delta(max by (namespace, destination, queue) (waystation_queue_bytes)[10m:1m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "At this rate {{ $labels.destination }} ({{ $labels.queue }}) is full within four hours."
+
+      - alert: WaystationQueueFull
+        expr: |
+          sum by (namespace, destination) (
+            (max_over_time(waystation_ingest_queue_full_total[10m])
+              unless last_over_time(waystation_ingest_queue_full_total[1h] offset 10m))
+            or increase(waystation_ingest_queue_full_total[10m])
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The queue of {{ $labels.destination }} is full, so ingest refuses the messages that match it."
+
+      - alert: WaystationDeadLetters
+        expr: max by (namespace, destination) (waystation_queue_messages{queue="dead"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Dead letters for {{ $labels.destination }}: {{ $value }}."
+
+      - alert: WaystationKeyBlocked
+        expr: max by (namespace, destination) (waystation_blocked_keys) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Keys of {{ $labels.destination }} that wait behind a rejected message: {{ $value }}."
+
+      # Someone asked for a purge or a cancel, and no destination wanted an unmatched message.
+      - alert: WaystationMessagesDropped
+        expr: |
+          sum by (namespace, destination, reason) (
+            (max_over_time(waystation_dropped_messages_total{reason!~"purged|cancelled|unmatched"}[10m])
+              unless last_over_time(waystation_dropped_messages_total[1h] offset 10m))
+            or increase(waystation_dropped_messages_total{reason!~"purged|cancelled|unmatched"}[10m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages for {{ $labels.destination }} were dropped ({{ $labels.reason }})."
+
+      - alert: WaystationMessagesHeld
+        expr: max by (namespace) (waystation_queue_messages{queue="endpoint"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages held in the endpoint queue: {{ $value }}."
+
+      # `for` is longer than the window, so one short burst, as in a NATS election, does not fire.
+      - alert: WaystationIngestRefusing
+        expr: |
+          sum by (namespace, result) (
+            rate(waystation_ingest_messages_total{result=~"queue_full|unavailable|overloaded"}[5m])
+          ) > 0
+        for: 6m
+        labels: {severity: critical}
+        annotations:
+          summary: "Ingest is answering 503 ({{ $labels.result }})."
+
+      - alert: WaystationNoDispatcher
+        expr: max by (namespace) (waystation_pods{role="dispatcher"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No dispatcher is running, so nothing is delivered.
+
+      - alert: WaystationNoIngest
+        expr: max by (namespace) (waystation_pods{role="ingest"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No ingest pod is running, so nothing is accepted.
+
+      - alert: WaystationNotReporting
+        expr: absent(waystation_pods)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator reports on the hub, so the alerts on queues and pods cannot fire.

@@ -1,0 +1,10 @@
+{{- /* Templates, because Helm never upgrades a crds/ folder. scripts/sync-crds.sh writes the files. */}}
+{{- if .Values.crds.install }}
+{{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
+{{- $crd := $.Files.Get $path | fromYaml }}
+{{- $_ := set $crd.metadata "labels" (include "waystation.labels" $ | fromYaml) }}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+---
+{{ toYaml $crd }}
+{{- end }}
+{{- end }}

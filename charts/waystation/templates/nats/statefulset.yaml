@@ -1,0 +1,96 @@
+{{- if .Values.nats.enabled -}}
+{{- $nats := .Values.nats -}}
+{{- $name := printf "%s-nats" .Release.Name -}}
+{{- $checksum := dict "checksum/config" (include "waystation.natsConfig" . | sha256sum) -}}
+{{- $part := dict "root" . "component" "nats" "annotations" $checksum -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  {{- include "waystation.metadata" $part | nindent 2 }}
+spec:
+  replicas: {{ $nats.replicas }}
+  serviceName: {{ $name }}-peers
+  # The first node cannot be ready alone. Updates still go one node at a time.
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels:
+      {{- include "waystation.selector" $part | nindent 6 }}
+  template:
+    metadata:
+      {{- include "waystation.podMetadata" $part | nindent 6 }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}-unprivileged
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 60
+      {{- include "waystation.podSpec" $part | nindent 6 }}
+      {{- include "waystation.spreading" $part | nindent 6 }}
+      containers:
+        - name: nats
+          image: {{ printf "%s:%s" $nats.image.repository (toString $nats.image.tag) | quote }}
+          imagePullPolicy: {{ $nats.image.pullPolicy }}
+          args: [--config, /etc/nats-config/nats.conf]
+          {{- include "waystation.containerSecurity" . | nindent 10 }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: PASSWORD
+              valueFrom: {secretKeyRef: {name: {{ include "waystation.natsSecret" . | quote }}, key: password}}
+            # NATS parses a variable's value as configuration, so a bare 1e5… would be a bad number.
+            - {name: QUOTED_PASSWORD, value: "'$(PASSWORD)'"}
+            {{- if gt (int $nats.replicas) 1 }}
+            {{- $routes := list }}
+            {{- range until (int $nats.replicas) }}
+            {{- $routes = append $routes (printf "nats://route:$(PASSWORD)@%s-%d.%s-peers:6222" $name . $name) }}
+            {{- end }}
+            - {name: ROUTES, value: {{ toJson $routes | squote }}}
+            {{- end }}
+            {{- with dig "limits" "memory" "" ($nats.resources | default dict) }}
+            - {name: GOMEMLIMIT, value: "{{ div (mul (include "waystation.bytes" .) 8) 10 }}"}
+            {{- end }}
+            {{- with $nats.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: client, containerPort: 4222}
+            - {name: cluster, containerPort: 6222}
+            - {name: monitor, containerPort: 8222}
+          resources:
+            {{- toYaml $nats.resources | nindent 12 }}
+          # Passes once every stream here has caught up, so a roll never takes a second copy away.
+          startupProbe:
+            httpGet: {path: /healthz, port: monitor}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 900
+          readinessProbe:
+            httpGet: {path: "/healthz?js-server-only=true", port: monitor}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
+            periodSeconds: 20
+            timeoutSeconds: 5
+            failureThreshold: 6
+          lifecycle:
+            # Lame duck mode: hand over the leaderships, then let the clients go.
+            preStop:
+              exec: {command: [nats-server, --signal, ldm=1]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/nats-config, readOnly: true}
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: config
+          configMap: {name: {{ $name }}}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with $nats.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ $nats.storage.size }}}
+{{- end }}

@@ -1,0 +1,39 @@
+{{- $part := dict "root" . "component" "operator" -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "waystation.metadata" $part | nindent 2 }}
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  {{- include "waystation.rollout" $part | nindent 2 }}
+  template:
+    metadata:
+      {{- include "waystation.podMetadata" $part | nindent 6 }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}-operator
+      {{- include "waystation.podSpec" $part | nindent 6 }}
+      {{- include "waystation.spreading" $part | nindent 6 }}
+      {{- if and .Values.nats.enabled (not .Values.nats.auth.password) (not .Values.nats.auth.existingSecret) }}
+      # The password is made in the cluster, once. One made by a template would change at every render.
+      initContainers:
+        - name: nats-password
+          args:
+            - init-secret
+            - --namespace={{ .Release.Namespace }}
+            - {{ include "waystation.natsSecret" . }}
+          {{- include "waystation.container" . | nindent 10 }}
+          resources:
+            {{- toYaml .Values.operator.resources | nindent 12 }}
+      {{- end }}
+      containers:
+        - name: operator
+          args:
+            - operator
+            {{- include "waystation.scopeArgs" . | nindent 12 }}
+            - --replicas={{ include "waystation.streamReplicas" . }}
+            - --key-secret={{ .Release.Name }}-keys
+            - --lease-name={{ .Release.Name }}-operator
+          ports:
+            - {name: metrics, containerPort: 9090}
+          {{- include "waystation.serviceContainer" $part | nindent 10 }}
+      {{- include "waystation.volumes" $part | nindent 6 }}

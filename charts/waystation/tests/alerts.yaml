@@ -1,0 +1,187 @@
+# Run with `promtool test rules charts/waystation/tests/alerts.yaml`.
+rule_files: [../files/alerts.yaml]
+tests:
+  - name: an offline destination alerts across a change of owner, and a blip does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_destination_online{namespace="hub", pod="a", destination="Billing EU"}', values: 1 0 0 0 stale}
+      - {series: 'waystation_destination_online{namespace="hub", pod="b", destination="Billing EU"}', values: _x4 0x5 1x5}
+      - {series: 'waystation_destination_online{namespace="hub", pod="a", destination="blip"}', values: 1x4 0 0 1x9}
+    alert_rule_test:
+      - {alertname: WaystationDestinationOffline, eval_time: 5m}
+      - alertname: WaystationDestinationOffline
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: Billing EU}
+            exp_annotations: {summary: "Billing EU is offline, and its messages are queueing."}
+      - {alertname: WaystationDestinationOffline, eval_time: 10m}
+
+  - name: an old message alerts in the queue, and not where waiting is the plan
+    interval: 1m
+    input_series:
+      - {series: 'waystation_queue_oldest_age_seconds{namespace="hub", destination="slow", queue="queue"}', values: 0+60x25 0}
+      - {series: 'waystation_queue_oldest_age_seconds{namespace="hub", destination="other", queue="retry"}', values: 9000x30}
+      - {series: 'waystation_queue_oldest_age_seconds{namespace="hub", destination="other", queue="dead"}', values: 9000x30}
+    alert_rule_test:
+      - {alertname: WaystationBacklogOld, eval_time: 20m}
+      - alertname: WaystationBacklogOld
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: slow}
+            exp_annotations: {summary: A message for slow has waited 21m 0s.}
+      - {alertname: WaystationBacklogOld, eval_time: 26m}
+
+  - name: a nearly full queue alerts once under two operators, and one with no capacity does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_queue_bytes{namespace="hub", pod="a", destination="big", queue="retry"}', values: 700 900x4 100}
+      - {series: 'waystation_queue_bytes{namespace="hub", pod="b", destination="big", queue="retry"}', values: 700 900x4 100}
+      - {series: 'waystation_queue_capacity_bytes{namespace="hub", pod="a", destination="big", queue="retry"}', values: 1000x9}
+      - {series: 'waystation_queue_capacity_bytes{namespace="hub", pod="b", destination="big", queue="retry"}', values: 1000x9}
+      - {series: 'waystation_queue_bytes{namespace="hub", pod="a", destination="lossy", queue="dead"}', values: 5x9}
+      - {series: 'waystation_queue_capacity_bytes{namespace="hub", pod="a", destination="lossy", queue="dead"}', values: 0x9}
+    alert_rule_test:
+      - {alertname: WaystationQueueNearlyFull, eval_time: 2m}
+      - alertname: WaystationQueueNearlyFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub, destination: big, queue: retry}
+            exp_annotations: {summary: big (retry) is 90% full.}
+      - {alertname: WaystationQueueNearlyFull, eval_time: 6m}
+
+  - name: steady growth alerts before the queue is full, and slow growth or one step does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_queue_bytes{namespace="hub", destination="growing", queue="queue"}', values: 200+5x60}
+      - {series: 'waystation_queue_bytes{namespace="hub", destination="creeping", queue="queue"}', values: 300+1x60}
+      - {series: 'waystation_queue_bytes{namespace="hub", destination="step", queue="queue"}', values: 0x10 500x50}
+      - {series: 'waystation_queue_capacity_bytes{namespace="hub", destination="growing", queue="queue"}', values: 1000x60}
+      - {series: 'waystation_queue_capacity_bytes{namespace="hub", destination="creeping", queue="queue"}', values: 1000x60}
+      - {series: 'waystation_queue_capacity_bytes{namespace="hub", destination="step", queue="queue"}', values: 1000x60}
+    alert_rule_test:
+      - {alertname: WaystationQueueFillingUp, eval_time: 10m}
+      - alertname: WaystationQueueFillingUp
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: growing, queue: queue}
+            exp_annotations: {summary: At this rate growing (queue) is full within four hours.}
+
+  - name: the first refusal for a full queue alerts, and the alert ends
+    interval: 1m
+    input_series:
+      - {series: 'waystation_ingest_queue_full_total{namespace="hub", pod="a", destination="full"}', values: _x20 1x30}
+      - {series: 'waystation_ingest_queue_full_total{namespace="hub", pod="a", destination="roomy"}', values: _x20 0x30}
+    alert_rule_test:
+      - {alertname: WaystationQueueFull, eval_time: 19m}
+      - alertname: WaystationQueueFull
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub, destination: full}
+            exp_annotations: {summary: "The queue of full is full, so ingest refuses the messages that match it."}
+      - {alertname: WaystationQueueFull, eval_time: 31m}
+
+  - name: dead letters alert until they are replayed or purged
+    interval: 1m
+    input_series:
+      - {series: 'waystation_queue_messages{namespace="hub", destination="picky", queue="dead"}', values: 0 2x60 0}
+      - {series: 'waystation_queue_messages{namespace="hub", destination="picky", queue="retry"}', values: 7x70}
+    alert_rule_test:
+      - {alertname: WaystationDeadLetters, eval_time: 0m}
+      - alertname: WaystationDeadLetters
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: picky}
+            exp_annotations: {summary: "Dead letters for picky: 2."}
+      - {alertname: WaystationDeadLetters, eval_time: 62m}
+
+  - name: a key that stays blocked alerts
+    interval: 1m
+    input_series:
+      - {series: 'waystation_blocked_keys{namespace="hub", destination="ledger"}', values: 0 3x20 0}
+    alert_rule_test:
+      - {alertname: WaystationKeyBlocked, eval_time: 15m}
+      - alertname: WaystationKeyBlocked
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: ledger}
+            exp_annotations: {summary: "Keys of ledger that wait behind a rejected message: 3."}
+      - {alertname: WaystationKeyBlocked, eval_time: 22m}
+
+  - name: a drop alerts whether it creates its series or adds to it, even if the pod then goes
+    interval: 1m
+    input_series:
+      - {series: 'waystation_dropped_messages_total{namespace="hub", pod="a", destination="new", reason="stream_lost"}', values: _x30 1 stale}
+      - {series: 'waystation_dropped_messages_total{namespace="hub", pod="a", destination="old", reason="queue_full"}', values: 4x29 5x30}
+    alert_rule_test:
+      - {alertname: WaystationMessagesDropped, eval_time: 29m}
+      - alertname: WaystationMessagesDropped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: new, reason: stream_lost}
+            exp_annotations: {summary: Messages for new were dropped (stream_lost).}
+          - exp_labels: {severity: warning, namespace: hub, destination: old, reason: queue_full}
+            exp_annotations: {summary: Messages for old were dropped (queue_full).}
+      - {alertname: WaystationMessagesDropped, eval_time: 45m}
+
+  - name: a purge, a restart and a gap in scraping are not drops
+    interval: 1m
+    input_series:
+      - {series: 'waystation_dropped_messages_total{namespace="hub", destination="a", reason="purged"}', values: 0+9x50}
+      - {series: 'waystation_dropped_messages_total{namespace="hub", destination="b", reason="queue_full"}', values: 4x35 0x15}
+      - {series: 'waystation_dropped_messages_total{namespace="hub", destination="c", reason="queue_full"}', values: 4x15 stale _x20 4x15}
+    alert_rule_test:
+      - {alertname: WaystationMessagesDropped, eval_time: 40m}
+
+  - name: messages that stay held alert
+    interval: 1m
+    input_series:
+      - {series: 'waystation_queue_messages{namespace="hub", destination="_endpoint", queue="endpoint"}', values: 0 40x20 0}
+    alert_rule_test:
+      - {alertname: WaystationMessagesHeld, eval_time: 15m}
+      - alertname: WaystationMessagesHeld
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub}
+            exp_annotations: {summary: "Messages held in the endpoint queue: 40."}
+      - {alertname: WaystationMessagesHeld, eval_time: 22m}
+
+  - name: lasting 503s alert, and one burst or a sender's own mistakes do not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_ingest_messages_total{namespace="hub", pod="a", result="unavailable"}', values: 0+10x10 100x10}
+      - {series: 'waystation_ingest_messages_total{namespace="hub", pod="a", result="overloaded"}', values: 0 0 50x20}
+      - {series: 'waystation_ingest_messages_total{namespace="hub", pod="a", result="too_large"}', values: 0+10x20}
+    alert_rule_test:
+      - {alertname: WaystationIngestRefusing, eval_time: 6m}
+      - alertname: WaystationIngestRefusing
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub, result: unavailable}
+            exp_annotations: {summary: Ingest is answering 503 (unavailable).}
+      - {alertname: WaystationIngestRefusing, eval_time: 16m}
+
+  - name: each missing part of the hub has its own alert
+    interval: 1m
+    input_series:
+      - {series: 'waystation_pods{namespace="hub", role="dispatcher"}', values: 2 0x4 2x10 stale}
+      - {series: 'waystation_pods{namespace="hub", role="ingest"}', values: 2x9 0x6 stale}
+    alert_rule_test:
+      - {alertname: WaystationNoDispatcher, eval_time: 2m}
+      - alertname: WaystationNoDispatcher
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub}
+            exp_annotations: {summary: "No dispatcher is running, so nothing is delivered."}
+      - {alertname: WaystationNoIngest, eval_time: 3m}
+      - {alertname: WaystationNoDispatcher, eval_time: 13m}
+      - alertname: WaystationNoIngest
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub}
+            exp_annotations: {summary: "No ingest pod is running, so nothing is accepted."}
+      - {alertname: WaystationNotReporting, eval_time: 20m}
+      - alertname: WaystationNotReporting
+        eval_time: 23m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No operator reports on the hub, so the alerts on queues and pods cannot fire."}

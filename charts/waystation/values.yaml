@@ -1,0 +1,171 @@
+image:
+  repository: waystation
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+# For every pod, as [{name: my-registry}].
+imagePullSecrets: []
+
+crds:
+  # Set to false for every hub in a cluster but the first.
+  install: true
+
+# The spec of the hub's DispatchSettings, such as {errorRetry: 1h}. Empty: the chart creates none.
+# `kubectl explain dispatchsettings.spec` lists the fields.
+settings: {}
+
+# Destinations to create in the hub's namespace, as name: spec.
+#   billing:
+#     url: https://billing.example.internal/events
+destinations: {}
+
+# Other namespaces whose Destinations count. They must exist. Whoever can create a Destination in
+# one of them can read every message, and the operator can read their Secrets.
+watchNamespaces: []
+
+rbac:
+  # Add the two resources to the built-in view, edit and admin roles.
+  aggregate: true
+
+log:
+  # error, warn, info, debug or trace
+  level: info
+  # json or text
+  format: json
+
+# For every pod. On OpenShift, set the three ids to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+
+# `operator`, `ingest`, `dispatcher` and `nats` each also take podLabels, podAnnotations,
+# nodeSelector, tolerations, affinity, topologySpreadConstraints, priorityClassName and extraEnv.
+# Any flag can be set through extraEnv: [{name: WAYSTATION_MAX_CONNECTIONS, value: "8192"}].
+operator:
+  # A second replica is a standby. Delivery goes on while no operator runs.
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 256Mi}
+
+ingest:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  # Bodies in flight in one pod. At most half of the memory limit.
+  bodyMemory: 128Mi
+  # A stopping pod serves this much longer, while load balancers learn that it is going.
+  shutdownDelaySeconds: 5
+  service:
+    type: ClusterIP
+    port: 8080
+    annotations: {}
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    path: /
+    # A kubernetes.io/tls Secret for the host.
+    tlsSecret: ""
+    annotations: {}
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    # Per cent of resources.requests.cpu.
+    targetCPUUtilization: 80
+
+dispatcher:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 768Mi}
+  # Bodies kept in memory by one pod. At most half of the memory limit.
+  bodyMemory: 256Mi
+  # How long a stopping pod waits for its requests. Keep it above the longest destination timeout.
+  shutdownTimeoutSeconds: 35
+  # Log a line for each attempt.
+  deliveryLog: false
+  # Send deliveries through this HTTP proxy.
+  proxy: ""
+
+nats:
+  # false: use the server named in `external`.
+  enabled: true
+  image:
+    repository: nats
+    tag: 2.15.1
+    pullPolicy: IfNotPresent
+  # 1, or 3 and more. A hub cannot move between one node and a cluster.
+  replicas: 3
+  # Copies of each queue. Unset: 3, or 1 on one node. An external server needs it set.
+  streamReplicas: null
+  # Begins the name of every stream. Hubs that share a NATS account need one each.
+  streamPrefix: WS
+  storage:
+    # Of each node's volume. Queues may reserve nine tenths of it.
+    size: 50Gi
+    # Empty: the cluster's default.
+    className: ""
+  # Write to disk before each acknowledgement (sync_interval: always). Slower; survives a power cut.
+  syncAlways: false
+  # At least the settings' ingest.maxBodySize plus 128Ki.
+  maxPayload: 8Mi
+  resources:
+    requests: {cpu: 200m, memory: 512Mi}
+    limits: {memory: 2Gi}
+  # With neither of these, a random password is made once, in the Secret <release>-nats-auth.
+  # A password has 16 or more of A-Z a-z 0-9 . _ ~ -
+  auth:
+    password: ""
+    # A Secret with the entry `password`.
+    existingSecret: ""
+  external:
+    # One or more, comma-separated: nats://host:4222 or tls://host:4222.
+    url: ""
+    auth:
+      # none, or what the Secret holds: password (entries `user` and `password`),
+      # token (`token`), nkey (`nkey`, a seed) or creds (`creds`, a credentials file).
+      method: none
+      secret: ""
+    tls:
+      # A Secret with the entry ca.crt. Empty: the system's roots.
+      caSecret: ""
+      # A kubernetes.io/tls Secret.
+      clientCertificateSecret: ""
+
+networkPolicy:
+  # Limits incoming connections. Only the hub's own pods may then reach the bundled NATS.
+  enabled: false
+  # NetworkPolicy peers that may post messages. Empty: anyone.
+  ingestFrom: []
+  # NetworkPolicy peers that may read metrics. Empty: anyone.
+  metricsFrom: []
+
+monitoring:
+  # The prometheus.io/* annotations on pods.
+  scrapeAnnotations: true
+  podMonitor:
+    enabled: false
+    interval: 30s
+    # Labels by which your Prometheus selects PodMonitors.
+    labels: {}
+  alerts:
+    # Create a PrometheusRule.
+    enabled: false
+    # Labels by which your Prometheus selects PrometheusRules.
+    labels: {}
+    # Alerts to leave out, by name.
+    disabled: []
+    # Where your copy of docs/monitoring.md is served. Gives each alert a runbook_url.
+    runbookUrl: ""
+  dashboard:
+    # Create a ConfigMap for Grafana's dashboard sidecar.
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
