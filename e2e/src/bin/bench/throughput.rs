@@ -10,6 +10,9 @@ use crate::nginx::Nginx;
 use crate::rig::{Cpu, Memory, Rig};
 use crate::wrk::{Answers, CONNECTIONS, KEY_HEADER, Posts, Wrk};
 
+/// Uncounted messages that open the connections, and fill the handlers of destinations that hang.
+const WARM_UP: usize = 700;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scenario {
     Nginx,
@@ -89,9 +92,9 @@ pub async fn measure(scenario: Scenario, seconds: u64) -> Throughput {
 async fn through_nginx(scenario: Scenario, seconds: u64, receiver: &Nginx) -> Throughput {
     let proxy = Nginx::proxy(receiver.address).await;
     let cpu = || Cpu::read(None, Some(&proxy.process), Some(&receiver.process));
-    let (before, start) = (cpu(), Instant::now());
+    let before = cpu();
     let answers = Wrk::start(proxy.address, scenario.posts(), seconds).finish().await;
-    let took = start.elapsed().as_secs_f64();
+    let took = answers.took.as_secs_f64();
     let delivered = delivered(&answers, receiver.requests().await);
     Throughput { rate: delivered / took, cpu: cpu().per(delivered, before), memory: None, refused: answers.refused }
 }
@@ -104,6 +107,10 @@ async fn through_the_hub(scenario: Scenario, seconds: u64, receiver: &Nginx) -> 
     let nats = NatsOptions { nodes, sync_always: scenario == Scenario::Sync, ..NatsOptions::default() };
     let rig = Rig::start(nats, &scenario.destinations(&receiver.url(), &hanging.url())).await;
     let queues = rig.queues(scenario.healthy()).await;
+    let body = Posts::SMALL.body();
+    rig.hub.sender().post_many(WARM_UP, |_| body.clone()).await;
+    rig.drain(&queues).await;
+    let warm_up = receiver.requests().await;
 
     let cpu = || Cpu::read(Some(&rig.hub), None, Some(&receiver.process));
     let (before, start) = (cpu(), Instant::now());
@@ -112,14 +119,14 @@ async fn through_the_hub(scenario: Scenario, seconds: u64, receiver: &Nginx) -> 
     let took = start.elapsed().as_secs_f64();
 
     assert_eq!(hanging.count() > 0, scenario == Scenario::BesideHanging, "whether the other destinations got requests");
-    let delivered = delivered(&answers, receiver.requests().await / scenario.healthy().len() as u64);
+    let delivered = delivered(&answers, (receiver.requests().await - warm_up) / scenario.healthy().len() as u64);
     let (cpu, memory) = (cpu().per(delivered, before), Some(rig.memory()));
     Throughput { rate: delivered / took, cpu, memory, refused: answers.refused }
 }
 
 /// The receiver's count, held against wrk's so that neither a loss nor duplicates can flatter the rate.
 fn delivered(answers: &Answers, received: u64) -> f64 {
-    let Answers { accepted, refused } = *answers;
+    let Answers { accepted, refused, .. } = *answers;
     assert!(accepted > 0 && received >= accepted, "{accepted} accepted, {refused} refused and {received} received");
     received.min(accepted + CONNECTIONS) as f64
 }

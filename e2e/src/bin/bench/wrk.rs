@@ -36,7 +36,7 @@ impl Posts {
             wrk.headers["Content-Type"] = "application/json"
             wrk.body = [==[{}]==]
             function done(summary)
-                io.write(string.format("answers %d %d\n", summary.requests, summary.errors.status))
+                io.write(string.format("answers %d %d %d\n", summary.requests, summary.errors.status, summary.duration))
             end
             "#,
             self.body()
@@ -65,6 +65,7 @@ impl Posts {
 pub struct Answers {
     pub accepted: u64,
     pub refused: u64,
+    pub took: Duration,
 }
 
 pub struct Wrk {
@@ -102,11 +103,11 @@ impl Wrk {
         self.process.exited().await;
         let log = self.process.log();
         let counts = log.lines().find_map(|line| {
-            let (all, refused) = line.strip_prefix("answers ")?.split_once(' ')?;
-            all.parse::<u64>().ok().zip(refused.parse().ok())
+            let numbers = line.strip_prefix("answers ")?.split(' ').map(|number| number.parse().ok());
+            <[u64; 3]>::try_from(numbers.collect::<Option<Vec<u64>>>()?).ok()
         });
-        let (all, refused) = counts.unwrap_or_else(|| panic!("wrk printed no counts: {log}"));
-        Answers { accepted: all - refused, refused }
+        let [all, refused, micros] = counts.unwrap_or_else(|| panic!("wrk printed no counts: {log}"));
+        Answers { accepted: all - refused, refused, took: Duration::from_micros(micros) }
     }
 }
 

@@ -24,6 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::injector::Injector;
 use crate::load::Load;
+use crate::plan::Fault;
 use crate::report::Report;
 use crate::stage::Stage;
 
@@ -54,28 +55,33 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<ExitCode> {
     let arguments = Arguments::parse();
-    let mut terminate = signal(SignalKind::terminate())?;
-    // A signal drops the run, which kills every process, frozen ones included, and removes their data.
-    tokio::select! {
-        ended = run(arguments) => ended,
-        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
-        _ = terminate.recv() => anyhow::bail!("terminated"),
+    let gap = Duration::from_millis(arguments.gap);
+    let plan = plan::draw(arguments.seed, arguments.faults, gap, &arguments.only)?;
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+
+    let mut stage = Stage::set(arguments.seed).await;
+    // After a signal too, dropping the stage kills every process, frozen ones included, and removes their data.
+    let report = tokio::select! {
+        report = run(&mut stage, plan, &arguments) => Some(report),
+        _ = interrupt.recv() => None,
+        _ = terminate.recv() => None,
+    };
+    let passed = report.inspect(|report| print!("{report}")).is_some_and(|report| report.passed());
+    if arguments.keep_logs || !passed {
+        println!("\nThe logs are in {}.", stage.save_logs()?.display());
     }
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { seed, faults, messages, gap, only, keep_logs } = arguments;
-    let gap = Duration::from_millis(gap);
-    let plan = plan::draw(seed, faults, gap, &only)?;
-    let rate = messages as f64 / (gap.as_secs_f64() * faults.max(1) as f64);
-
-    let mut stage = Stage::set(seed).await;
-    let load = Load::new(&stage, seed);
+async fn run(stage: &mut Stage, plan: Vec<Fault>, arguments: &Arguments) -> Report {
+    let Arguments { seed, faults, messages, gap, .. } = *arguments;
+    let rate = messages as f64 * 1000.0 / (gap as f64 * faults.max(1) as f64);
+    let load = Load::new(stage, seed);
     stage.note(format_args!("seed {seed}: {faults} faults, and {messages} messages at {rate:.0} a second"));
 
     let injecting = Cell::new(true);
     let inject = async {
-        let injected = Injector::new(&mut stage, &load).run(plan).await;
+        let injected = Injector::new(stage, &load).run(plan).await;
         injecting.set(false);
         injected
     };
@@ -84,17 +90,17 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut recovery_problems = injected.problems;
     recovery_problems.extend(loaded.err());
     stage.note("the faults and the load are over");
-    let recovery = recovery::wait(&stage).await;
+    let recovery = recovery::wait(stage).await;
     let metric_problems = match &recovery {
-        Ok(_) => counters::check(&stage, &load).await,
+        Ok(_) => counters::check(stage, &load).await,
         Err(_) => vec!["not checked, since the hub did not recover".to_owned()],
     };
     recovery_problems.extend(recovery.clone().err());
-    recovery_problems.extend(recovery::replay_dead_letters(&stage).await.err());
-    recovery_problems.extend(recovery::panics(&stage));
+    recovery_problems.extend(recovery::replay_dead_letters(stage).await.err());
+    recovery_problems.extend(recovery::panics(stage));
 
     let took = stage.ledger.lock().clock();
-    let report = Report {
+    Report {
         seed,
         took,
         faults: injected.counts,
@@ -103,10 +109,5 @@ async fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         recovered_in: recovery.ok(),
         metric_problems,
         recovery_problems,
-    };
-    print!("{report}");
-    if keep_logs || !report.passed() {
-        println!("\nThe logs are in {}.", stage.save_logs()?.display());
     }
-    Ok(if report.passed() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

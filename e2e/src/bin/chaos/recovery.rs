@@ -9,6 +9,9 @@ use crate::destination::Destination;
 use crate::stage::Stage;
 
 const POLL: Duration = Duration::from_millis(250);
+const NOTE_EVERY: Duration = Duration::from_secs(10);
+/// A backlog that shrinks by less in a minute is stuck.
+const LEAST_PROGRESS: u64 = 3000;
 
 /// Waits, touching nothing, until every queue is empty, every process ready and every destination online. Returns
 /// how long that took.
@@ -31,19 +34,25 @@ pub async fn patiently<T>(mut check: impl AsyncFnMut() -> Result<T, String>) -> 
     }
 }
 
-/// A backlog may take as long as it needs, provided that it shrinks.
+/// A backlog may take as long as it needs, provided that it keeps shrinking.
 pub async fn drained(stage: &Stage) -> Result<(), String> {
     let mut least = u64::MAX;
     let mut empty_looks = 0;
+    let mut noted = Instant::now();
     // One look can miss a message that moves between two streams.
     while empty_looks < 3 {
         least = patiently(async || {
-            let backlog = backlog(stage).await?;
+            let backlog = backlog(stage).await;
+            if noted.elapsed() > NOTE_EVERY {
+                stage.note(format_args!("draining: {backlog:?}"));
+                noted = Instant::now();
+            }
+            let backlog = backlog?;
             let total = backlog.iter().map(|(_, length)| length).sum::<u64>();
-            if total == 0 || total < least {
+            if total <= least.saturating_sub(LEAST_PROGRESS) {
                 Ok(total)
             } else {
-                Err(format!("the queues stopped draining: {backlog:?}"))
+                Err(format!("the queues hardly drain: {backlog:?}"))
             }
         })
         .await?;
