@@ -9,14 +9,19 @@ use std::sync::{Arc, Weak};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::sender::client_builder;
 use crate::{Authority, Output, PATIENCE, Process};
 use crate::{cli, eventually, eventually_within, free_address, output_with_input, to_yaml, tool};
+
+const OURS: &str = "apis/waystation.dev/v1alpha1";
 
 pub struct Kubernetes {
     pub api_server: parking_lot::Mutex<Process>,
     _etcd: Process,
     address: SocketAddr,
     authority: Authority,
+    token: String,
+    client: reqwest::Client,
     folder: TempDir,
 }
 
@@ -41,8 +46,12 @@ impl Kubernetes {
         let etcd_url = format!("http://{}", free_address());
         let etcd = start_etcd(folder.path(), &etcd_url);
         let api_server = start_api_server(folder.path(), address, &etcd_url, &authority, &token).into();
-        let kubernetes = Self { api_server, _etcd: etcd, address, authority, folder };
-        kubernetes.kubeconfig_for("admin", &token, "default");
+        let root = reqwest::Certificate::from_pem(authority.pem().as_bytes()).expect("a PEM certificate");
+        // A pooled connection would die with the runtime of the test that opened it, and tests share this server.
+        let client =
+            client_builder().tls_certs_only([root]).pool_max_idle_per_host(0).build().expect("an HTTPS client");
+        let kubernetes = Self { api_server, _etcd: etcd, address, authority, token, client, folder };
+        kubernetes.kubeconfig_for("admin", &kubernetes.token, "default");
         kubernetes.ready().await;
         kubernetes
     }
@@ -50,8 +59,7 @@ impl Kubernetes {
     pub async fn ready(&self) {
         eventually_within(PATIENCE * 3, "the API server is ready", async || {
             assert!(self.api_server.lock().is_running(), "the API server has exited");
-            let answer = self.kubectl(&["get", "--raw", "/readyz"]).await;
-            answer.succeeded().then_some(()).ok_or(answer.stderr)
+            self.read("readyz").await?.error_for_status().map(drop)
         })
         .await;
     }
@@ -115,9 +123,28 @@ impl Kubernetes {
 
     /// A resource (`destination/billing`) or a list (`events`). `Null` if there is no such thing.
     pub async fn get(&self, namespace: &str, resource: &str) -> Value {
-        let found =
-            self.kubectl(&["get", "-n", namespace, resource, "-o", "json", "--ignore-not-found"]).await.success();
-        if found.stdout.trim().is_empty() { Value::Null } else { found.json() }
+        // What tests poll most is read directly: each run of kubectl costs a tenth of a second of CPU.
+        let path = match resource.split_once('/') {
+            Some(("destination", name)) => format!("{OURS}/namespaces/{namespace}/destinations/{name}"),
+            Some(("dispatchsettings", _)) => format!("{OURS}/namespaces/{namespace}/{resource}"),
+            None if resource == "events" => format!("api/v1/namespaces/{namespace}/events"),
+            _ => {
+                let found = self
+                    .kubectl(&["get", "-n", namespace, resource, "-o", "json", "--ignore-not-found"])
+                    .await
+                    .success();
+                return if found.stdout.trim().is_empty() { Value::Null } else { found.json() };
+            }
+        };
+        eventually(&format!("the API server gives {path}"), async || {
+            let response = self.read(&path).await?;
+            if response.status() == 404 { Ok(Value::Null) } else { response.error_for_status()?.json().await }
+        })
+        .await
+    }
+
+    async fn read(&self, path: &str) -> reqwest::Result<reqwest::Response> {
+        self.client.get(format!("https://{}/{path}", self.address)).bearer_auth(&self.token).send().await
     }
 
     /// Waits until a resource, which is `Null` while absent, meets a condition.

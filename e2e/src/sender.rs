@@ -16,9 +16,12 @@ const BULK_CONNECTIONS: usize = 64;
 
 /// A client for plain HTTP on loopback: no proxy, no redirects, no CA roots to load.
 pub fn http_client() -> reqwest::Client {
+    client_builder().tls_certs_only([]).build().expect("an HTTP client")
+}
+
+pub(crate) fn client_builder() -> reqwest::ClientBuilder {
     crate::certificates::install_crypto();
-    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    builder.tls_certs_only([]).timeout(PATIENCE).build().expect("an HTTP client")
+    reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE)
 }
 
 #[derive(Clone, Debug)]

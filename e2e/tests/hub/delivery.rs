@@ -134,7 +134,7 @@ async fn connections_are_reused_after_rejections_with_a_body() {
     let hub = Hub::builder().flags("dispatcher", &["--connection-lifetime=1h"]);
     let hub = hub.start(&[receiver.destination("a", json!({"dispatcher": {"handlers": 32}}))]).await;
 
-    hub.sender().post_many(10_000, |number| number.to_string()).await;
+    post_numbers(&hub, 0..10_000).await;
     receiver.wait_for_bodies((0..10_000).filter(|number| number % 10 != 0)).await;
     hub.wait_for("a", "has retries only", |status| status["queued"] == 0 && status["retrying"].as_u64() >= Some(1000))
         .await;
@@ -170,7 +170,7 @@ async fn destinations_that_hang_are_down_or_reject_do_not_hold_up_a_healthy_one(
     ])
     .await;
 
-    hub.sender().post_many(1500, |number| number.to_string()).await;
+    post_numbers(&hub, 0..1500).await;
     healthy.wait_for_bodies(0..1500).await;
     hanging.wait_for(32).await;
     for number in 1500..1520 {

@@ -13,15 +13,15 @@ async fn imported(config: impl AsRef<[u8]>) -> Vec<Value> {
 }
 
 #[tokio::test]
-async fn settings_ids_and_urls_are_carried_over_as_written() {
+async fn settings_are_carried_over_and_ids_and_urls_stay_as_written() {
     let manifests = imported(CONFIG).await;
     let (settings, destinations) = manifests.split_first().unwrap();
 
     assert_eq!((&settings["kind"], &settings["metadata"]["name"]), (&json!("DispatchSettings"), &json!("default")));
     let expected = json!({
-        "offlineRetry": "12.25",
-        "errorRetry": "36:00",
-        "errorGiveup": "2.06:30:00.500",
+        "offlineRetry": "12s250ms",
+        "errorRetry": "1d12h",
+        "errorGiveup": "2d6h30m500ms",
         "loopLimit": 3,
         "discardEmptyMessages": false,
         "dispatchFromEndpoint": true,
@@ -112,7 +112,7 @@ async fn every_broken_rule_is_reported_with_its_line() {
     let refused = import(config).await.failure();
     assert_eq!(refused.stdout, "", "half a config must not reach `kubectl apply`");
     for (number, (line, word)) in (1..).zip(&lines) {
-        let place = format!("Dispatch.config:{number}:");
+        let place = format!("Dispatch.config: line {number}:");
         let said: String = refused.stderr.lines().filter_map(|line| Some(line.split_once(&place)?.1)).collect();
         assert!(word.map_or(said.is_empty(), |word| said.contains(word)), "line {number}, {line}:\n{}", refused.stderr);
     }

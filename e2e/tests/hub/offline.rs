@@ -16,7 +16,7 @@ async fn each_status_is_a_success_offline_or_an_error() {
         status => Reply::status(status.parse().unwrap()),
     })
     .await;
-    let (success, offline, error) = ([0, 0, 0], [1, 0, 0], [0, 1, 0]);
+    let (success, offline, error) = (("success", [0, 0, 0]), ("offline", [1, 0, 0]), ("error", [0, 1, 0]));
     let mut cases = vec![
         ("cut".to_owned(), json!({}), offline),
         ("slow".to_owned(), json!({"timeout": "200ms"}), offline),
@@ -29,26 +29,27 @@ async fn each_status_is_a_success_offline_or_an_error() {
         (&[404, 408, 429, 501, 502, 503, 504, 505], offline),
         (&[304, 400, 401, 410, 500, 506], error),
     ];
-    for (statuses, queues) in by_default {
-        cases.extend(statuses.iter().map(|status| (format!("status-{status}"), json!({}), queues)));
+    for (statuses, expected) in by_default {
+        cases.extend(statuses.iter().map(|status| (format!("status-{status}"), json!({}), expected)));
     }
     let hub =
         Hub::run(&Vec::from_iter(cases.iter().map(|(name, spec, _)| receiver.destination(name, spec.clone())))).await;
 
     hub.sender().post("x").await.accepted();
-    for (name, _, queues) in &cases {
-        let result = if *queues == success {
-            "success"
-        } else if *queues == offline {
-            "offline"
-        } else {
-            "error"
-        };
-        let attempts =
-            async || hub.metrics().await.count("delivery_attempts_total", &[("destination", name), ("result", result)]);
-        eventually(&format!("{name} has the result {result}"), async || attempts().await > 0).await;
-        hub.wait_for_queues(name, *queues).await;
-    }
+    eventually("each destination has had its result", async || {
+        let metrics = hub.metrics().await;
+        let has =
+            |name, result| metrics.count("delivery_attempts_total", &[("destination", name), ("result", result)]) > 0;
+        cases.iter().find(|(name, _, (result, _))| !has(name, result)).map_or(Ok(()), Err)
+    })
+    .await;
+    hub.wait_for_status("each message is where its result puts it", |status| {
+        status["destinations"].as_array().unwrap().iter().all(|entry| {
+            let (.., (_, queues)) = cases.iter().find(|(name, ..)| entry["id"] == **name).unwrap();
+            json!([entry["queued"], entry["retrying"], entry["deadLetters"]]) == json!(queues)
+        })
+    })
+    .await;
 }
 
 #[tokio::test]

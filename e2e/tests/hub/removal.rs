@@ -45,7 +45,8 @@ async fn dead_letters_outlive_their_destination_unless_its_policy_is_purge() {
     assert_eq!((&orphan["id"], &orphan["deadLetters"]), (&json!("kept"), &json!(1)));
     let jetstream = hub.jetstream().await;
     for queue in ["queue", "retry", "dead"] {
-        assert_eq!(jetstream.stream("purged", queue).await, None);
+        assert_eq!(jetstream.messages("purged", queue).await, 0);
+        eventually("the stream is deleted", async || jetstream.stream("purged", queue).await.is_none()).await;
     }
 
     hub.apply(&[kept]).await;

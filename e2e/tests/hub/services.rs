@@ -101,14 +101,14 @@ async fn replicated_queues_survive_the_loss_of_their_leader() {
     let receiver = Receiver::stopped();
     let hub = Hub::builder().separate(1, 1).nats(Nats::cluster().await);
     let mut hub = hub.start(&[receiver.destination("a", json!({"offlineRetry": "200ms"}))]).await;
-    hub.sender().post_many(100, |number| number.to_string()).await;
+    post_numbers(&hub, 0..100).await;
 
     let queue = hub.jetstream().await.stream("a", "queue").await.unwrap();
     assert_eq!(queue["config"]["num_replicas"], 3);
     let leader = hub.nats().node_named(queue["cluster"]["leader"].as_str().unwrap()).unwrap();
     hub.nats().nodes[leader].kill();
 
-    hub.sender().post_many(20, |number| (100 + number).to_string()).await;
+    post_numbers(&hub, 100..120).await;
     receiver.up().await;
     receiver.wait_for_bodies(0..120).await;
 }

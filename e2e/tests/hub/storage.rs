@@ -1,9 +1,11 @@
 //! Queues that are full, shrink, or do not fit.
 
-use serde_json::{Value, json};
-use waystation_e2e::{Hub, Nats, NatsOptions, Receiver, Reply, eventually, settings, throughout};
+use std::collections::BTreeSet;
 
-use crate::support::{assert_mentions, bulky, fill, ms};
+use serde_json::{Value, json};
+use waystation_e2e::{Hub, Nats, NatsOptions, Received, Receiver, Reply, eventually, settings, throughout};
+
+use crate::support::{assert_mentions, bulky, fill, ms, requests_to};
 
 const SMALL: u64 = 256 * 1024;
 
@@ -127,8 +129,15 @@ async fn shrinking_storage_below_what_the_queues_hold_loses_nothing() {
     hub.apply(&manifests(SMALL, "100ms")).await;
     hub.wait_for_queues("queued", [0, 0, 0]).await;
     hub.wait_for_queues("retrying", [0, 0, 0]).await;
-    assert_eq!(receiver.successes(), 200);
+    for id in ["queued", "retrying"] {
+        let delivered =
+            BTreeSet::from_iter(requests_to(&receiver, id).iter().filter(|r| r.succeeded()).map(Received::text));
+        assert!((0..100).all(|number| delivered.contains(&bulky(number))), "{id} lost a message");
+    }
+    let shrunk = async || jetstream.stream("queued", "queue").await.unwrap()["config"]["max_bytes"] == SMALL;
+    eventually("the drained queue takes its new size", shrunk).await;
     hub.wait_for_metric("queue_capacity_bytes", &[("destination", "queued"), ("queue", "queue")], SMALL).await;
+    assert!(!hub.logs().contains("repaired"), "the operator's own change is no repair");
 }
 
 #[tokio::test]

@@ -11,11 +11,9 @@ pub fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
 }
 
-/// Posts each number as a message, one after another.
+/// Posts each number as a message, in no fixed order.
 pub async fn post_numbers(hub: &Hub, numbers: Range<usize>) {
-    for number in numbers {
-        hub.sender().post(number.to_string()).await.accepted();
-    }
+    hub.sender().post_many(numbers.len(), |index| (numbers.start + index).to_string()).await;
 }
 
 /// A distinct body of 16 KiB.
