@@ -1,7 +1,7 @@
 //! Destinations that do not answer, or say that they cannot.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use serde_json::json;
 use waystation_e2e::{Hub, Receiver, Reply, eventually, settings, throughout};
@@ -123,8 +123,10 @@ async fn a_new_url_gets_the_backlog_and_the_retries_at_once_and_a_new_destinatio
     let hub = Hub::run(&[never.clone(), old.destination("a", json!({}))]).await;
     hub.sender().post("rejected").await.accepted();
     hub.wait_for_queues("a", [0, 1, 0]).await;
+    let outage = Instant::now();
     post_numbers(&hub, 0..20).await;
     hub.wait_for_state("a", "Offline").await;
+    assert!(outage.elapsed() >= ms(5000), "anything shorter is a blip");
 
     hub.apply(&[never, new.destination("a", json!({})), added.destination("b", json!({}))]).await;
     new.wait_for_bodies(0..20).await;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use waystation_e2e::{Hub, Receiver, eventually};
 
-use crate::support::post_numbers;
+use crate::support::{bulky, post_numbers};
 
 #[tokio::test]
 async fn a_deleted_consumer_is_rebuilt_and_nothing_is_lost() {
@@ -84,4 +84,23 @@ async fn the_hub_is_rebuilt_after_nats_has_lost_everything() {
     eventually("ingest accepts again", async || hub.sender().post("after").await.status == 202).await;
     receiver.wait_for_bodies(["after"]).await;
     assert!(hub.services_mut().all(|service| service.is_running()));
+}
+
+#[tokio::test]
+async fn restoring_a_limit_that_was_lifted_loses_nothing() {
+    let receiver = Receiver::start().await;
+    let small = |suspend| [receiver.destination("a", json!({"suspend": suspend, "storage": {"queue": "256Ki"}}))];
+    let mut hub = Hub::separate(&small(true)).await;
+    let jetstream = hub.jetstream().await;
+
+    hub.operators[0].stop().await;
+    jetstream.update_stream(&jetstream.stream_name("a", "queue").await, json!({"max_bytes": -1})).await;
+    hub.sender().post_many(40, bulky).await;
+    hub.operators[0].restart();
+    let limited = async || jetstream.stream("a", "queue").await.unwrap()["config"]["max_bytes"] != -1;
+    eventually("the queue has a limit again", limited).await;
+    assert_eq!(jetstream.messages("a", "queue").await, 40);
+
+    hub.write(&small(false)).await;
+    receiver.wait_for_bodies((0..40).map(bulky)).await;
 }

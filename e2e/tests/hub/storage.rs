@@ -157,3 +157,43 @@ async fn a_destination_that_does_not_fit_in_nats_says_so_and_affects_no_other() 
     hub.apply(&wanting("10Mi")).await;
     assert_eq!(receiver.destinations_of(&hub.sender().post("y").await).await.len(), 2);
 }
+
+#[tokio::test]
+async fn shrinking_a_queue_while_it_fills_loses_nothing_that_was_accepted() {
+    let receiver = Receiver::start().await;
+    let sized =
+        |size: u64, suspend| [receiver.destination("a", json!({"suspend": suspend, "storage": {"queue": size}}))];
+    let hub = Hub::separate(&sized(SMALL * 1024, true)).await;
+    let body = |number: usize| format!("{number:0512}");
+
+    post_bulky(&hub, 20).await;
+    hub.write(&sized(SMALL, true)).await;
+    let until_refused = async |lane: usize| {
+        let mut accepted = Vec::new();
+        for number in (lane..).step_by(8) {
+            if hub.sender().post(body(number)).await.status != 202 {
+                break;
+            }
+            accepted.push(number);
+        }
+        accepted
+    };
+    let accepted = futures::future::join_all((0..8).map(until_refused)).await.concat();
+
+    hub.write(&sized(SMALL, false)).await;
+    receiver.wait_for_bodies((0..20).map(bulky).chain(accepted.into_iter().map(body))).await;
+}
+
+#[tokio::test]
+async fn a_queue_that_holds_more_than_its_new_size_is_left_in_peace() {
+    let receiver = Receiver::start().await;
+    let sized = |size: u64| [receiver.destination("a", json!({"suspend": true, "storage": {"queue": size}}))];
+    let hub = Hub::separate(&sized(SMALL * 8)).await;
+    post_bulky(&hub, 40).await;
+    hub.apply(&sized(SMALL)).await;
+
+    let jetstream = hub.jetstream().await;
+    let mut updates = jetstream.client.subscribe("$JS.EVENT.ADVISORY.STREAM.UPDATED.>").await.unwrap();
+    let update = tokio::time::timeout(ms(4000), futures::StreamExt::next(&mut updates)).await;
+    assert!(update.is_err(), "the stream is still being updated");
+}
