@@ -74,12 +74,12 @@ async fn by_default_a_message_past_its_give_up_time_is_retried_until_it_succeeds
 
     receiver.wait_for(15).await;
     wait_for_blocked_keys(&hub, 1).await;
-    let status = hub.wait_for_state("ledger", "Blocked").await;
-    assert_eq!(status["deadLetters"], 0);
+    let status = hub.destination("ledger").await;
+    assert!(status["deadLetters"] == 0 && status["message"].as_str().unwrap().contains("cancelled"), "{status}");
 
     receiver.answer_status(200);
     receiver.wait_for_bodies(messages("stuck", 0..5)).await;
-    hub.wait_for_state("ledger", "Online").await;
+    wait_for_blocked_keys(&hub, 0).await;
     assert_eq!(assert_in_order(&receiver), Repeats::default());
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use waystation_e2e::{Hub, Receiver, eventually, settings};
 
-use crate::support::{claims_settle, post_numbers, restarts, to};
+use crate::support::{claimed, claims_settle, post_numbers, restarts, to};
 
 const BROKER: &str = "_endpoint";
 
@@ -11,26 +11,55 @@ fn releasing(release: bool, tuning: &Value) -> Value {
     settings(json!({"dispatchFromEndpoint": release, "dispatcher": tuning}))
 }
 
-#[tokio::test]
-async fn the_brokers_claims_follow_handlers_the_multiplier_and_max_queue_size() {
+/// Starts a release into a queue with room for one message, so that the broker is left holding all that it may.
+async fn claims_at_a_full_queue(tuning: Value, most: u64) {
     let receiver = Receiver::start().await;
-    let full = to("billing", &receiver, json!({"suspend": true, "storage": {"queue": "1Mi"}}));
-    let listed = json!({"handlers": 2, "dispatchListMultiplier": 3});
-    let hub = Hub::separate(&[releasing(false, &listed), full.clone()]).await;
+    let tiny = to("billing", &receiver, json!({"suspend": true, "storage": {"queue": "12Ki"}}));
+    let hub = Hub::separate(&[releasing(false, &json!({})), tiny.clone()]).await;
+    let body = |number| format!("{number:8192}");
+    hub.sender().post_many(200, body).await;
+
+    hub.apply(&[releasing(true, &tuning), tiny]).await;
+    hub.wait_for_status("the release is stopped", |status| status["endpointQueue"]["releaseBlockedBy"] == "billing")
+        .await;
+    claims_settle(&hub.jetstream().await, "WS_endpoint", most / 2, most).await;
+
+    hub.apply(&[releasing(true, &tuning), to("billing", &receiver, json!({}))]).await;
+    receiver.wait_for_bodies((0..200).map(body)).await;
+}
+
+#[tokio::test]
+async fn the_broker_claims_at_most_handlers_times_the_multiplier() {
+    claims_at_a_full_queue(json!({"handlers": 3, "dispatchListMultiplier": 4}), 12).await;
+}
+
+#[tokio::test]
+async fn the_broker_keeps_at_most_max_queue_size_messages() {
+    claims_at_a_full_queue(json!({"maxQueueSize": 20}), 20).await;
+}
+
+#[tokio::test]
+async fn the_broker_reads_held_messages_again_by_the_memory_queue_refresh_rate() {
+    let receiver = Receiver::start().await;
+    let billing =
+        |queue: &str| to("billing", &receiver, json!({"suspend": queue == "12Ki", "storage": {"queue": queue}}));
+    let tuning = json!({"memoryQueueRefreshRate": 1});
+    let hub = Hub::separate(&[releasing(false, &tuning), billing("12Ki")]).await;
+    let body = |number: usize| format!("{number:8192}");
+    for number in 1..=6 {
+        hub.sender().post(body(number)).await.accepted();
+    }
+    hub.apply(&[releasing(true, &tuning), billing("12Ki")]).await;
     let jetstream = hub.jetstream().await;
-    hub.sender().post_many(500, |number| format!("{number:8192}")).await;
+    eventually("all but the first are claimed", async || claimed(&jetstream, "WS_endpoint").await == 5).await;
 
-    // The release stops at the full queue, with the broker holding all that it may.
-    hub.apply(&[releasing(true, &listed), full.clone()]).await;
-    hub.wait_for("billing", "is nearly full", |status| status["queued"].as_u64() > Some(100)).await;
-    claims_settle(&jetstream, "WS_endpoint", 0, 6 + 2).await;
+    jetstream.api("STREAM.MSG.DELETE.WS_endpoint", json!({"seq": 5})).await;
+    // Unlike `apply`, this adds no destination, which would pause the broker and empty its memory anyway.
+    hub.write(&[releasing(true, &tuning), billing("1Mi")]).await;
 
-    let sized = json!({"handlers": 2, "dispatchListMultiplier": 100, "maxQueueSize": 40});
-    hub.apply(&[releasing(true, &sized), full]).await;
-    claims_settle(&jetstream, "WS_endpoint", 20, 40 + 2).await;
-
-    hub.apply(&[releasing(true, &sized), to("billing", &receiver, json!({}))]).await;
-    receiver.wait_for_bodies((0..500).map(|number| format!("{number:8192}"))).await;
+    receiver.wait_for_bodies([1, 2, 3, 4, 6].map(body)).await;
+    hub.wait_for_queues("billing", [0, 0, 0]).await;
+    assert_eq!(receiver.count(), 5);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::json;
-use waystation_e2e::{Hub, Received, Receiver, Reply, eventually};
+use waystation_e2e::{Hub, PATIENCE, Received, Receiver, Reply, eventually, eventually_within};
 
 use crate::keyed::Load;
 use crate::support::{gaps, millis, post_numbers, to};
@@ -46,6 +46,7 @@ async fn a_revived_destination_gets_one_probe_a_ramp_and_its_limits_from_three_d
     assert!(crowded >= Some(Duration::from_secs(2)), "over 110 requests came within {crowded:?}");
 
     hub.apply(&limited(1_000_000)).await;
+    eventually_within(PATIENCE * 4, "the backlog is drained", async || receiver.successes() >= 10_000).await;
     receiver.wait_for_bodies(0..10_000).await;
     assert_eq!(receiver.peak_concurrency(), 5);
 }

@@ -54,10 +54,12 @@ async fn orphaned_queues_can_be_mended_before_a_destination_adopts_them() {
 
     assert_eq!(ids(&listed(&hub, "billing", "queue").await), posted);
     run(&hub, &format!("cancel billing {} {}", posted[1], posted[2])).await.success();
-    run(&hub, &format!("replay billing {}", posted[2])).await.success();
-    wait_for_orphan(&hub, [2, 0, 1]).await;
+    wait_for_orphan(&hub, [1, 0, 2]).await;
+    let replay = format!("replay billing {}", posted[2]);
+    assert_mentions(&run(&hub, &replay).await.failure().stderr, &["orphaned", "adopt"]);
 
     hub.apply(&[to("billing", &receiver, json!({}))]).await;
+    run(&hub, &replay).await.success();
     receiver.wait_for_bodies(["kept", "replayed"]).await;
     hub.wait_for_queues("billing", [0, 0, 1]).await;
 }

@@ -1,9 +1,11 @@
 //! No credential shows anywhere, whatever fails.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
 use serde_json::{Value, json};
 use waystation_e2e::{Authority, Hub, Kubernetes, Receiver, Reply, cli, merge, to_yaml};
 
@@ -27,11 +29,19 @@ fn assert_clean(place: &str, text: &str) {
     }
 }
 
+/// A file's bytes, and then whatever is gzipped inside it, as the published config is.
+fn text_of_file(path: &Path) -> String {
+    let mut bytes = fs::read(path).unwrap_or_default();
+    let mut inflated = Vec::new();
+    for start in (0..bytes.len()).filter(|start| bytes[*start..].starts_with(&[0x1f, 0x8b, 0x08])) {
+        let _ = GzDecoder::new(&bytes[start..]).read_to_end(&mut inflated);
+    }
+    bytes.extend(inflated);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
 fn text_of_files(folder: &Path) -> String {
-    let read = |path: &Path| match path.is_dir() {
-        true => text_of_files(path),
-        false => String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned(),
-    };
+    let read = |path: &Path| if path.is_dir() { text_of_files(path) } else { text_of_file(path) };
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| read(&entry.path())).collect()
 }
 
@@ -96,6 +106,7 @@ async fn a_marker_in_tokens_passwords_and_queries_shows_nowhere_when_deliveries_
     hub.nats().nodes[0].stop().await;
     let stored = text_of_files(hub.nats().folder());
     assert!(stored.contains("plain-body"), "the search does not reach NATS's messages");
+    assert!(stored.contains(&down.address().to_string()), "the search does not reach the published config");
     assert_clean("NATS's storage", &stored);
 }
 

@@ -56,7 +56,7 @@ async fn a_request_that_is_slow_to_arrive_is_ended_and_not_stored() {
     for connection in [&mut silent, &mut slow_head, &mut dripping] {
         assert!(connection.answer().await.is_none_or(|answer| answer.status == 408));
     }
-    hub.wait_for_metric("ingest_messages_total", &[("result", "timeout")], 2).await;
+    hub.wait_for_metric("ingest_messages_total", &[("result", "timeout")], 3).await;
     sender.post("prompt").await.accepted();
     assert_eq!(receiver.wait_for(1).await[0].body, "prompt");
 }

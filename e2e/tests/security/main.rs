@@ -3,6 +3,7 @@
 mod credentials;
 mod crowds;
 mod egress;
+mod example;
 mod leaks;
 mod limits;
 mod nats;

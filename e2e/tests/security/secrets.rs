@@ -1,8 +1,13 @@
 //! Which Secrets the hub may use, and which of its processes can open them.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use waystation_e2e::{Hub, Kubernetes, Receiver, eventually};
 
@@ -112,4 +117,36 @@ async fn ingest_needs_only_its_own_key_and_that_key_opens_no_destinations_creden
     fs::write(&dispatcher_key, genuine).unwrap();
     hub.dispatchers[0].restart();
     assert_eq!(receiver.wait_for(1).await[0].header("authorization"), Some("Bearer outbound-token"));
+}
+
+#[tokio::test]
+async fn a_url_changed_in_nats_is_not_sent_the_sealed_credentials() {
+    let (receiver, elsewhere) = (Receiver::start().await, Receiver::start().await);
+    let mut hub = Hub::separate(&[secret("token", "sealed"), to("billing", &receiver, bearer("token"))]).await;
+    hub.dispatchers[0].stop().await;
+    hub.main().stop().await;
+    hub.sender().post("waiting").await.accepted();
+
+    // An ingest pod has no key to the credentials, but it can write to NATS.
+    let (jetstream, subject) = (hub.jetstream().await, "$KV.WS_config.current");
+    let current = jetstream.api("STREAM.MSG.GET.KV_WS_config", json!({"last_by_subj": subject})).await;
+    let stored = BASE64_STANDARD.decode(current["message"]["data"].as_str().unwrap()).unwrap();
+    let (head, gzipped) = stored.split_at(stored.windows(3).position(|bytes| bytes == [0x1f, 0x8b, 0x08]).unwrap());
+    let mut config = String::new();
+    GzDecoder::new(gzipped).read_to_string(&mut config).unwrap();
+    assert!(config.contains(&receiver.url()), "{config}");
+    let mut changed = GzEncoder::new(head.to_vec(), Compression::fast());
+    changed.write_all(config.replace(&receiver.url(), &elsewhere.url()).as_bytes()).unwrap();
+    jetstream.client.request(subject, changed.finish().unwrap().into()).await.unwrap();
+
+    hub.dispatchers[0].restart();
+    eventually("the dispatcher runs the changed config", async || {
+        hub.metrics().await.get("destination_online", &[("destination", "billing")]).is_some()
+    })
+    .await;
+
+    assert_nothing_more_arrives(&elsewhere).await;
+    assert_eq!(elsewhere.count(), 0);
+    hub.main().restart();
+    assert_eq!(receiver.wait_for(1).await[0].header("authorization"), Some("Bearer sealed"));
 }
