@@ -159,20 +159,23 @@ impl Consumer {
             .publish_with_reply(subject, reply.clone(), request.to_string().into())
             .await
             .map_err(Error::unexpected)?;
-        while left.messages > 0 && left.bytes > 0 {
+        // A replicated consumer holds messages back for its quorum, so the status that ends a pull can overtake them.
+        let (mut unfilled, mut too_large) = (0, false);
+        while left.messages > unfilled && left.bytes > 0 {
             let message = self.messages.next().await.ok_or(Error::Disconnected)?;
             if let Some(status) = message.status {
                 if message.subject.as_str() != reply {
                     continue;
                 }
-                let owed = message.headers.as_ref().and_then(|h| h.get("Nats-Pending-Messages")?.as_str().parse().ok());
-                self.in_doubt = owed != Some(left.messages);
                 let description = message.description.unwrap_or_default();
-                return match status.as_u16() {
-                    408 => Ok(false),
-                    409 if description.contains("MaxBytes") => Ok(true),
-                    code => Err(Error::Unexpected(format!("NATS ended a pull: {code} {description}"))),
-                };
+                too_large = description.contains("MaxBytes");
+                let pending =
+                    message.headers.as_ref().and_then(|h| h.get("Nats-Pending-Messages")?.as_str().parse().ok());
+                let is_ordinary = status.as_u16() == 408 || too_large || description == "Batch Completed";
+                unfilled = pending
+                    .filter(|_| is_ordinary)
+                    .ok_or_else(|| Error::Unexpected(format!("NATS ended a pull: {status} {description}")))?;
+                continue;
             }
             left = Pull { messages: left.messages - 1, bytes: left.bytes.saturating_sub(message.length) };
             match read(message) {
@@ -185,7 +188,7 @@ impl Consumer {
             self.delivered += 1;
         }
         self.in_doubt = false;
-        Ok(false)
+        Ok(too_large)
     }
 }
 

@@ -224,10 +224,10 @@ impl Queues {
         Ok((!stored.duplicate).then_some(stored.seq))
     }
 
-    /// Stores a dead letter, and says whether it is new.
-    pub async fn bury(&self, from: (Queue, Position), envelope: &Envelope) -> Result<bool, Error> {
+    /// Stores a dead letter.
+    pub async fn bury(&self, from: (Queue, Position), envelope: &Envelope) -> Result<(), Error> {
         let subject = format!("{}.dead", self.root).into();
-        Ok(!self.put(Queue::Dead, subject, Some(&move_id('d', from)), envelope.encode()).await?.duplicate)
+        self.put(Queue::Dead, subject, Some(&move_id('d', from)), envelope.encode()).await.map(drop)
     }
 
     /// Stores a dead letter in the queue again, as if it were new, and then removes it.
