@@ -79,6 +79,13 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     {
         notes.push("Via names this hub too often, so the message would be discarded (loopLimit)");
     }
+    let json = body
+        .as_deref()
+        .and_then(|body| str::from_utf8(body).ok())
+        .filter(|text| text.trim_start().starts_with(['{', '[']));
+    let malformed = json.and_then(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).err());
+    let malformed = malformed.map(|error| format!("the body is not valid JSON, so it has no fields: {error}"));
+    notes.extend(malformed.as_deref());
     if destinations.is_empty() || !settings.dispatch_from_endpoint {
         notes.push("the message would be held in the endpoint queue, and routed when it is released");
     }

@@ -9,6 +9,7 @@ mod reference;
 mod scalar;
 mod settings;
 mod status;
+mod yaml;
 
 pub use destination::*;
 pub use parts::*;
@@ -16,6 +17,7 @@ pub use reference::reference;
 pub use scalar::{Size, Span, SpanWithUnit};
 pub use settings::*;
 pub use status::*;
+pub use yaml::to_yaml;
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
@@ -34,11 +36,6 @@ pub fn definitions() -> [Value; 2] {
         parameters.remove("restartPeriod");
     }
     [destination, json!(DispatchSettings::crd())]
-}
-
-/// Writes documents as one YAML stream.
-pub fn to_yaml<T: serde::Serialize>(documents: &[T]) -> Result<String, serde_yaml::Error> {
-    documents.iter().map(|document| Ok(format!("---\n{}", serde_yaml::to_string(document)?))).collect()
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

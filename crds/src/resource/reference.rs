@@ -55,3 +55,12 @@ fn kind(field: &Value) -> String {
 fn line(text: &Value) -> String {
     text.as_str().unwrap_or_default().replace('\n', " ")
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_committed_page_is_current() {
+        let committed = include_str!("../../../docs/resources.md");
+        assert!(committed == super::reference(), "run `waystation crds --reference > docs/resources.md`");
+    }
+}
