@@ -132,6 +132,7 @@ fn field_name(path: &serde_ignored::Path<'_>) -> String {
 pub fn secret(document: &Value) -> Result<SecretData, Invalid> {
     let mut data = SecretData::new();
     for part in ["data", "stringData"] {
+        require(document[part].is_null() || document[part].is_object(), part, "must be a mapping of keys to values")?;
         for (key, value) in document[part].as_object().into_iter().flatten() {
             let invalid = |cause| Invalid::new(format!("{part}.{key}"), cause);
             let text = value.as_str().ok_or_else(|| invalid("must be text: put the value in quotes"))?;

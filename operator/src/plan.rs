@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use waystation_crds::config::{DestinationConfig, Settings};
 use waystation_crds::resource::{DeletionPolicy, DestinationSpec, SettingsSpec};
 use waystation_crds::{DestinationId, Invalid};
-use waystation_queue::{Credentials, Entry, Queues, Sealed, Snapshot, Timestamp};
+use waystation_queue::{Credentials, Entry, Sealed, Snapshot, Timestamp};
 
 use crate::Keys;
 use crate::credentials::Secrets;
@@ -189,7 +189,7 @@ impl Planner<'_> {
         let opened = previous
             .credentials
             .as_ref()
-            .map(|sealed| self.keys.dispatcher.open::<Credentials>(&Queues::hash_of(&config.id), sealed));
+            .map(|sealed| self.keys.dispatcher.open::<Credentials>(&Credentials::context(&config), sealed));
         let is_removed = draining && !self.resources.in_cluster && config.deletion_policy == DeletionPolicy::Block;
         match opened {
             Some(None) => Some(Planned {
@@ -224,7 +224,7 @@ impl Planner<'_> {
             }
         };
         let credentials = (credentials != Credentials::default())
-            .then(|| self.keys.dispatcher.seal(&Queues::hash_of(&config.id), &credentials));
+            .then(|| self.keys.dispatcher.seal(&Credentials::context(&config), &credentials));
         let target =
             |entry: &Entry| (entry.spec.url.clone(), entry.spec.service_ref.clone(), entry.credentials.clone());
         let mut planned =

@@ -63,7 +63,7 @@ impl Config {
             let credentials = match (&entry.withheld, &entry.credentials) {
                 (Some(reason), _) => Err(reason.clone()),
                 (None, Some(sealed)) if role == Role::Dispatcher => {
-                    let opened = key.and_then(|key| key.open(queues.hash(), sealed));
+                    let opened = key.and_then(|key| key.open(&Credentials::context(&config), sealed));
                     locked |= opened.is_none();
                     opened.ok_or_else(|| LOCKED.into())
                 }

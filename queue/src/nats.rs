@@ -57,7 +57,7 @@ struct Shared {
     next_request: AtomicU64,
     waiting: Waiting,
     connections: watch::Receiver<()>,
-    _replies: AbortOnDropHandle<()>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 impl Nats {
@@ -87,19 +87,22 @@ impl Nats {
                         warn!("disconnected from NATS");
                         abandoned.lock().clear();
                     }
-                    Event::Closed | Event::Draining => {}
+                    // These come for each failed connection, without their cause. `explain_outages` finds that.
+                    Event::Closed | Event::Draining | Event::ClientError(_) => {}
                     event => warn!(%event, "trouble with NATS"),
                 }
                 async {}
             })
-            .connect(servers)
+            .connect(servers.clone())
             .await
             .map_err(|error| Error::Unexpected(format!("cannot connect to NATS: {error}")))?;
         let inbox = client.new_inbox();
         let replies = client.subscribe(format!("{inbox}.*")).await.map_err(Error::unexpected)?;
-        let _replies = AbortOnDropHandle::new(tokio::spawn(hand_out(replies, waiting.clone())));
+        let explaining = explain_outages(client.clone(), options.clone(), servers);
+        let _tasks =
+            [tokio::spawn(hand_out(replies, waiting.clone())), tokio::spawn(explaining)].map(AbortOnDropHandle::new);
         let (prefix, next_request) = (options.prefix.clone(), AtomicU64::new(0));
-        Ok(Self(Arc::new(Shared { client, prefix, inbox, next_request, waiting, connections, _replies })))
+        Ok(Self(Arc::new(Shared { client, prefix, inbox, next_request, waiting, connections, _tasks })))
     }
 
     pub fn is_connected(&self) -> bool {
@@ -212,6 +215,20 @@ async fn hand_out(mut replies: Subscriber, waiting: Waiting) {
         let id = reply.subject.rsplit('.').next().and_then(|id| id.parse().ok());
         if let Some(answer) = id.and_then(|id| waiting.lock().remove(&id)) {
             _ = answer.send(reply);
+        }
+    }
+}
+
+/// While the client cannot connect, tries a connection of its own now and then, whose error does have a cause.
+async fn explain_outages(client: Client, options: NatsOptions, servers: Vec<ServerAddr>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if client.connection_state() != State::Connected
+            && let Ok(connect) = authenticate(&options, &servers).await
+            && let Err(error) = connect.connection_timeout(PATIENCE).connect(servers.clone()).await
+        {
+            warn!(%error, "cannot connect to NATS");
+            tokio::time::sleep(LONG_PATIENCE).await;
         }
     }
 }

@@ -9,10 +9,11 @@ use std::io::{Read, Write};
 use bytes::{Buf, BufMut, Bytes};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use serde::{Deserialize, Serialize};
+use waystation_crds::config::DestinationConfig;
 use waystation_crds::resource::{DestinationSpec, SettingsSpec};
 
 use crate::bucket::Bucket;
-use crate::{Error, Nats, Sealed, Timestamp};
+use crate::{Error, Nats, Queues, Sealed, Timestamp};
 
 const VERSION: u8 = 1;
 const CURRENT: &str = "current";
@@ -85,11 +86,19 @@ pub struct Credentials {
     pub signing_keys: Vec<Vec<u8>>,
 }
 
+impl Credentials {
+    /// The context in which they are sealed. With the address in it, whoever can write to NATS still cannot have
+    /// them sent elsewhere.
+    pub fn context(config: &DestinationConfig) -> String {
+        format!("{} {}", Queues::hash_of(&config.id), config.public_url())
+    }
+}
+
 /// Each sender's keys, by name. One whose Secrets are all unusable has none.
 pub type SenderSecrets = BTreeMap<String, Vec<Vec<u8>>>;
 
 impl Snapshot {
-    /// The context in which [`Self::senders`] is sealed. A destination's is its hash.
+    /// The context in which [`Self::senders`] is sealed.
     pub const SENDERS: &str = "senders";
 
     /// The published config and its revision, or nothing before the first.
