@@ -1,10 +1,12 @@
 # The tests spend most of their time waiting, so more of them than cores can run at once.
 TEST_THREADS ?= 4
+IMAGE ?= waystation:dev
 
 DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 SCRIPTS := .ci/run $(wildcard scripts/*.sh)
 
-.PHONY: build demo receivers hub test lint
+.PHONY: build release chaos bench demo receivers hub test lint image test-cluster
 
 # Every target builds the whole workspace: features then match, and no dependency is compiled twice.
 build:
@@ -28,9 +30,29 @@ test:
 	scripts/tools.sh
 	cargo test --workspace --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
+image:
+	docker build --tag $(IMAGE) .
+
+# Real pods, on the throw-away cluster in KUBECONFIG, from WAYSTATION_TEST_IMAGE. See docs/install.md.
+test-cluster: build
+	scripts/tools.sh kubectl helm
+	cargo test --workspace --locked --test cluster -- --test-threads=3
+
+release:
+	cargo build --release --locked
+
+# The release build under faults, and beside nginx. ARGS=--help lists the flags of each.
+chaos: build release
+	scripts/tools.sh nats-server
+	WAYSTATION_BIN=$(RELEASE)/waystation $(DEBUG)/chaos $(ARGS)
+
+bench: build release
+	scripts/tools.sh nats-server etcd kube-apiserver kubectl wrk nginx
+	WAYSTATION_BIN=$(RELEASE)/waystation $(DEBUG)/bench $(ARGS)
+
 lint:
 	scripts/tools.sh shellcheck
 	cargo fmt --all --check
 	cargo check --workspace --locked
-	cargo clippy --workspace --locked --all-targets -- -D warnings
+	cargo clippy --workspace --locked --all-targets --test cluster -- -D warnings
 	.tools/bin/shellcheck $(SCRIPTS)

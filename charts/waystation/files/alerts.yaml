@@ -115,6 +115,24 @@ groups:
         annotations:
           summary: No ingest pod is running, so nothing is accepted.
 
+      # Without NATS, ingest pods leave the Service and count no refusals, and the gauges stand still.
+      - alert: WaystationHubFailing
+        expr: sum by (namespace) (rate(waystation_reconciles_total{kind="DispatchSettings", result="error"}[3m])) > 0
+        for: 4m
+        labels: {severity: critical}
+        annotations:
+          summary: The operator cannot reach NATS, or cannot put the hub's settings in force.
+
+      - alert: WaystationDestinationStalled
+        expr: |
+          sum by (namespace) (rate(waystation_reconciles_total{kind="Destination", result="error"}[3m])) > 0
+          and
+          sum by (namespace) (rate(waystation_reconciles_total{kind="DispatchSettings", result="success"}[3m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A Destination cannot be put in force, and may be missing messages.
+
       - alert: WaystationNotReporting
         expr: absent(waystation_pods)
         for: 5m

@@ -34,7 +34,7 @@ labels:
 
 {{/* The watched namespaces other than the hub's own, comma-separated. */}}
 {{- define "waystation.otherNamespaces" -}}
-{{ without .Values.watchNamespaces .Release.Namespace | uniq | sortAlpha | join "," }}
+{{ without (.Values.watchNamespaces | default list) .Release.Namespace | uniq | sortAlpha | join "," }}
 {{- end }}
 
 {{- define "waystation.streamReplicas" -}}

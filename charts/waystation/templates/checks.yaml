@@ -27,13 +27,13 @@
   {{- if gt $payload 67108864 }}
   {{- fail "NATS carries at most 64Mi in a message: lower nats.maxPayload" }}
   {{- end }}
-  {{- with dig "ingest" "maxBodySize" "" .Values.settings }}
+  {{- with dig "ingest" "maxBodySize" "" (.Values.settings | default dict) }}
   {{- $needed := add (include "waystation.bytes" .) 131072 }}
   {{- if gt $needed $payload }}
   {{- fail (printf "settings.ingest.maxBodySize does not fit in a NATS message: lower it, or raise nats.maxPayload to %dMi" (div (add $needed 1048575) 1048576)) }}
   {{- end }}
   {{- end }}
-  {{- $base := add (dig "endpointQueueSize" "1Gi" .Values.settings | include "waystation.bytes") 100663296 }}
+  {{- $base := add (dig "endpointQueueSize" "1Gi" (.Values.settings | default dict) | include "waystation.bytes") 100663296 }}
   {{- if gt $base (include "waystation.natsStore" . | int64) }}
   {{- fail (printf "The hub reserves %dMi before its first destination, which does not fit: raise nats.storage.size, or lower settings.endpointQueueSize" (div $base 1048576)) }}
   {{- end }}

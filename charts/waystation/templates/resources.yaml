@@ -51,7 +51,7 @@ metadata:
   {{- include "waystation.metadata" (dict "root" . "component" "first-install") | nindent 2 }}
 {{- end }}
 
-{{- range $kind, $wanted := dict "DispatchSettings" $settings "Destination" .Values.destinations }}
+{{- range $kind, $wanted := dict "DispatchSettings" $settings "Destination" (.Values.destinations | default dict) }}
 {{- $marked := dict }}
 {{- if $served }}
 {{- range (lookup "waystation.dev/v1alpha1" $kind $.Release.Namespace "").items }}

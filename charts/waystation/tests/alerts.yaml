@@ -185,3 +185,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No operator reports on the hub, so the alerts on queues and pods cannot fire."}
+
+  - name: an outage of NATS alerts for the hub, and one bad Destination only for itself
+    interval: 1m
+    input_series:
+      - {series: 'waystation_reconciles_total{namespace="down", kind="DispatchSettings", result="error"}', values: 0+60x20}
+      - {series: 'waystation_reconciles_total{namespace="down", kind="DispatchSettings", result="success"}', values: 9x20}
+      - {series: 'waystation_reconciles_total{namespace="down", kind="Destination", result="error"}', values: 0+60x20}
+      - {series: 'waystation_reconciles_total{namespace="up", kind="DispatchSettings", result="error"}', values: 0x7 5x13}
+      - {series: 'waystation_reconciles_total{namespace="up", kind="DispatchSettings", result="success"}', values: 0+12x20}
+      - {series: 'waystation_reconciles_total{namespace="up", kind="Destination", result="error"}', values: 0+12x20}
+    alert_rule_test:
+      - {alertname: WaystationHubFailing, eval_time: 4m}
+      - alertname: WaystationHubFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: down}
+            exp_annotations: {summary: "The operator cannot reach NATS, or cannot put the hub's settings in force."}
+      - alertname: WaystationDestinationStalled
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: up}
+            exp_annotations: {summary: "A Destination cannot be put in force, and may be missing messages."}

@@ -1,0 +1,9 @@
+//! The chart, its alerts and its dashboard, and the workflows: all that can be shown without running a pod.
+
+mod files;
+mod helm;
+mod install;
+mod monitoring;
+mod pod;
+mod render;
+mod service_account;

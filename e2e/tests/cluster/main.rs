@@ -1,0 +1,9 @@
+//! The chart with real pods. `make test-cluster` runs it; docs/install.md says what it needs.
+
+mod cluster;
+mod installation;
+mod load;
+mod operating;
+mod removal;
+mod rolling;
+mod upgrade;
