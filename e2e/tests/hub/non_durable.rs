@@ -85,7 +85,7 @@ async fn a_destination_made_durable_delivers_its_backlog_and_keeps_what_fails_fr
     let hub = Hub::run(&[receiver.destination("a", json!({"durable": false, "suspend": true}))]).await;
     post_numbers(&hub, 0..20).await;
 
-    hub.apply(&[receiver.destination("a", json!({"errorRetry": "200ms"}))]).await;
+    hub.apply(&[receiver.destination("a", json!({"errorRetry": "200ms", "dispatcher": {"scanInterval": "1h"}}))]).await;
     hub.sender().post("new").await.accepted();
     receiver.wait_for_bodies(0..20).await;
     hub.wait_for_queues("a", [0, 1, 0]).await;
