@@ -211,7 +211,7 @@ impl Provisioner {
             Ok(found) if spec.drift(&found).is_empty() => (found, false),
             Ok(found) => {
                 let (updated, drift) = (spec.update(&found).await?, spec.drift(&found));
-                let is_shrinking = drift == ["max_bytes"] && found.max_bytes() > spec.max_bytes() && found.bytes() > 0;
+                let is_shrinking = drift == ["max_bytes"] && found.is_shrinking();
                 if job.unchanged && !is_shrinking {
                     notice(
                         "StreamRepaired",

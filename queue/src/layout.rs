@@ -17,6 +17,8 @@ use crate::{Envelope, Error, Nats, Queue, Queues, Stream, StreamInfo};
 const ID: &str = "waystation.dev/id";
 const QUEUE: &str = "waystation.dev/queue";
 const NAMESPACE: &str = "waystation.dev/namespace";
+/// The size at which shrinking had to stop, because of what the stream held.
+const SHRUNK_TO: &str = "waystation.dev/shrunk-to";
 const RESOURCE: &str = "waystation.dev/resource";
 
 /// How long a stream remembers a move, so that repeating one after a crash stores no second copy.
@@ -60,6 +62,11 @@ impl StreamInfo {
             true => self.max_bytes() - headroom(self.max_bytes() / 2, settings),
             false => self.max_bytes(),
         }
+    }
+
+    /// Whether the operator gave it its size, on the way down to a smaller one.
+    pub fn is_shrinking(&self) -> bool {
+        self.config.get("metadata").is_some_and(|metadata| metadata[SHRUNK_TO] == self.max_bytes().to_string())
     }
 
     pub fn holder(&self) -> Option<Holder> {
@@ -143,7 +150,9 @@ impl StreamSpec {
             }
         }
         let size = (held.bytes() + self.headroom).clamp(self.max_bytes(), found.max_bytes());
-        self.clone().with(json!({"max_bytes": size})).send("UPDATE").await
+        let mut metadata = self.config.get("metadata").cloned().unwrap_or_default();
+        metadata[SHRUNK_TO] = size.to_string().into();
+        self.clone().with(json!({"max_bytes": size, "metadata": metadata})).send("UPDATE").await
     }
 }
 

@@ -112,6 +112,7 @@ impl Schedule {
     pub(crate) fn configure(&mut self, rules: Rules, now: Timestamp) -> bool {
         let old = std::mem::replace(&mut self.rules, rules);
         self.now = now;
+        self.held.intake.has_once |= !old.durable;
         self.paced_until = self.paced_until.min(now + attempts::pace(&self.rules));
         if self.rules.halted {
             self.held.table.unload_all();
