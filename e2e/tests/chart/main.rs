@@ -1,5 +1,7 @@
 //! The chart, its alerts and its dashboard, and the workflows: all that can be shown without running a pod.
 
+#![cfg(test)]
+
 mod files;
 mod helm;
 mod install;

@@ -1,5 +1,7 @@
 //! The chart with real pods. `make test-cluster` runs it; docs/install.md says what it needs.
 
+#![cfg(test)]
+
 mod cluster;
 mod installation;
 mod load;
