@@ -148,12 +148,8 @@ impl Dispatcher {
     pub(crate) fn options(&self) -> anyhow::Result<waystation_dispatcher::Options> {
         let Self { delivery_log, dispatch_memory: memory, connection_lifetime, shutdown_timeout, .. } = *self;
         // Parsed here, since clap would repeat a bad value, and with it any password.
-        let parse = |text: &str| url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let proxy = self
-            .proxy
-            .as_deref()
-            .map(|text| parse(text).context("--proxy must be an http or https URL"))
-            .transpose()?;
+        let parse = |text: &str| url::Url::parse(text).ok().filter(|url| url.scheme() == "http");
+        let proxy = self.proxy.as_deref().map(|text| parse(text).context("--proxy must be an http URL")).transpose()?;
         Ok(waystation_dispatcher::Options { memory, connection_lifetime, proxy, delivery_log, shutdown_timeout })
     }
 }

@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, LOCATION, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use percent_encoding::percent_decode_str;
-use reqwest::{Client, Request, Response};
 use ring::hmac;
 use tokio::time::timeout;
 use url::Url;
@@ -18,8 +19,18 @@ use waystation_crds::text::{clip, printable};
 use waystation_crds::timespan;
 use waystation_queue::{Credentials, Envelope, History, Target, Timestamp};
 
+use crate::Options;
+use crate::dial::{Dialer, Failure, basic_login};
+use crate::pool::Pool;
 use crate::schedule::{Attempt, Outcome};
-use crate::{Options, dial};
+
+const ATTEMPT: HeaderName = HeaderName::from_static("waystation-attempt");
+const MESSAGE_ID: HeaderName = HeaderName::from_static("waystation-message-id");
+const PATH: HeaderName = HeaderName::from_static("waystation-path");
+const SENDER: HeaderName = HeaderName::from_static("waystation-sender");
+const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
+const WEBHOOK_TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
+const WEBHOOK_SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
 
 /// An answer's body is read this far and for this long, which lets the connection be used again.
 const MOST_READ: usize = 64 << 10;
@@ -29,7 +40,7 @@ const MOST_KEPT: usize = 16 << 10;
 
 pub(crate) struct Courier {
     /// Or why no request can be made.
-    route: Result<(Client, Url), String>,
+    pool: Result<Pool, String>,
     headers: HeaderMap,
     signing_keys: Vec<hmac::Key>,
     timeout: Duration,
@@ -42,16 +53,19 @@ impl Courier {
     pub(crate) fn new(target: &Target, egress: &Egress, options: &Options) -> Self {
         let config = &target.config;
         let mut courier = Self {
-            route: Err(String::new()),
+            pool: Err(String::new()),
             headers: config.headers.clone(),
             signing_keys: Vec::new(),
             timeout: config.timeout,
             offline_statuses: config.offline_statuses.clone(),
             secrets: Vec::new(),
         };
-        courier.route = target.credentials.as_ref().map_err(String::clone).and_then(|credentials| {
-            let url = courier.adopt(&config.url, credentials)?;
-            Ok((dial::client(&url, credentials, egress, config.tuning.handlers as usize, options)?, url))
+        courier.pool = target.credentials.as_ref().map_err(String::clone).and_then(|credentials| {
+            let mut open = || {
+                let url = courier.adopt(&config.url, credentials)?;
+                Pool::new(&url, Dialer::new(&url, credentials, egress, options.proxy.as_ref())?)
+            };
+            open().map_err(|cause| cause.to_string())
         });
         courier.secrets.retain(|secret| secret.len() >= 4);
         courier.secrets.sort_by_key(|secret| Reverse(secret.len()));
@@ -59,17 +73,11 @@ impl Courier {
     }
 
     /// Takes in the credentials, and returns the URL to request.
-    fn adopt(&mut self, public_url: &Url, credentials: &Credentials) -> Result<Url, String> {
-        let mut url =
-            credentials.url.as_deref().map_or(Ok(public_url.clone()), Url::parse).map_err(|e| e.to_string())?;
+    fn adopt(&mut self, public_url: &Url, credentials: &Credentials) -> Result<Url, Failure> {
+        let url = credentials.url.as_deref().map_or(Ok(public_url.clone()), Url::parse)?;
         let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let mut headers: Vec<_> = credentials.header.iter().cloned().collect();
-        if !url.username().is_empty() || url.password().is_some() {
-            let login = format!("{}:{}", decode(url.username()), decode(url.password().unwrap_or_default()));
-            headers.insert(0, (AUTHORIZATION.to_string(), format!("Basic {}", BASE64_STANDARD.encode(login))));
-            _ = (url.set_username(""), url.set_password(None));
-        }
-        for (name, value) in headers {
+        let login = basic_login(&url).map(|login| (AUTHORIZATION.to_string(), login));
+        for (name, value) in login.into_iter().chain(credentials.header.clone()) {
             let token = value.strip_prefix("Bearer ").or(value.strip_prefix("Basic ")).unwrap_or(&value);
             let login = value
                 .strip_prefix("Basic ")
@@ -77,11 +85,7 @@ impl Courier {
             self.secrets
                 .extend(login.as_deref().and_then(|login| login.split_once(':')).map(|(_, password)| password.into()));
             self.secrets.push(token.into());
-            let (name, mut value) = name
-                .parse::<HeaderName>()
-                .ok()
-                .zip(HeaderValue::try_from(value).ok())
-                .ok_or("the credential is not a valid header")?;
+            let (name, mut value) = (name.parse::<HeaderName>()?, HeaderValue::try_from(value)?);
             value.set_sensitive(true);
             self.headers.insert(name, value);
         }
@@ -93,16 +97,19 @@ impl Courier {
     }
 
     pub(crate) async fn deliver(&self, envelope: &Envelope, attempt: u32) -> Attempt {
-        let (client, url) = match &self.route {
-            Ok(route) => route,
+        let pool = match &self.pool {
+            Ok(pool) => pool,
             Err(cause) => return self.unanswered(cause),
         };
-        let mut request = Request::new(Method::POST, url.clone());
-        *request.headers_mut() = self.headers(envelope, attempt);
-        *request.body_mut() = Some(envelope.body().into());
-        match timeout(self.timeout, client.execute(request)).await {
-            Ok(Ok(response)) => self.answered(response).await,
-            Ok(Err(error)) => self.unanswered(&cause(&error.without_url())),
+        match timeout(self.timeout, pool.post(self.headers(envelope, attempt), envelope.body())).await {
+            Ok(Ok((response, connection))) => {
+                let (attempt, is_read) = self.answered(response).await;
+                if is_read {
+                    pool.keep(connection);
+                }
+                attempt
+            }
+            Ok(Err(error)) => self.unanswered(&cause(&*error)),
             Err(_) => self.unanswered(&format!("timeout: no answer within {}", timespan::format(self.timeout))),
         }
     }
@@ -112,19 +119,19 @@ impl Courier {
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
-        let mut set = |name: &'static str, value: &str| {
+        headers.insert(ATTEMPT, attempt.into());
+        let mut set = |name: HeaderName, value: &str| {
             if let Some(value) = HeaderValue::from_str(value).ok().filter(|value| !value.is_empty()) {
-                headers.insert(HeaderName::from_static(name), value);
+                headers.insert(name, value);
             }
         };
         let mut id = uuid::Uuid::encode_buffer();
         let id = &*envelope.id.hyphenated().encode_lower(&mut id);
-        set("waystation-message-id", id);
-        set("waystation-attempt", &attempt.to_string());
-        set("waystation-path", envelope.target());
-        set("waystation-sender", envelope.sender());
+        set(MESSAGE_ID, id);
+        set(PATH, envelope.target());
+        set(SENDER, envelope.sender());
         if envelope.body().is_empty() {
-            set("content-length", "0");
+            set(CONTENT_LENGTH, "0");
         }
         if !self.signing_keys.is_empty() {
             let time = (Timestamp::now().0 / 1_000_000).to_string();
@@ -134,35 +141,36 @@ impl Courier {
                 mac.update(&envelope.body());
                 format!("v1,{}", BASE64_STANDARD.encode(mac.sign()))
             };
-            set("webhook-id", id);
-            set("webhook-timestamp", &time);
-            set("webhook-signature", &self.signing_keys.iter().map(sign).collect::<Vec<_>>().join(" "));
+            set(WEBHOOK_ID, id);
+            set(WEBHOOK_TIMESTAMP, &time);
+            set(WEBHOOK_SIGNATURE, &self.signing_keys.iter().map(sign).collect::<Vec<_>>().join(" "));
         }
         headers
     }
 
-    async fn answered(&self, mut response: Response) -> Attempt {
+    /// Also says whether the body was read to its end.
+    async fn answered(&self, mut response: Response<Incoming>) -> (Attempt, bool) {
         let status = response.status();
         let outcome = match status.as_u16() {
             200..=299 => Outcome::Success,
             code if self.offline_statuses.contains(&code) => Outcome::Offline,
             _ => Outcome::Error,
         };
-        let (mut kept, mut read) = (Vec::new(), 0);
+        let (mut kept, mut read, is_empty) = (Vec::new(), 0, response.body().is_end_stream());
         let reading = async {
-            while read < MOST_READ
-                && let Ok(Some(piece)) = response.chunk().await
-            {
-                read += piece.len();
+            while let Some(frame) = response.frame().await {
+                let piece = frame.ok()?.into_data().unwrap_or_default();
                 if outcome != Outcome::Success {
                     kept.extend_from_slice(&piece[..piece.len().min(MOST_KEPT - kept.len())]);
                 }
+                read = Some(read + piece.len()).filter(|&read| read <= MOST_READ)?;
             }
+            Some(())
         };
-        _ = timeout(LONGEST_READ.min(self.timeout), reading).await;
+        let is_read = is_empty || timeout(LONGEST_READ.min(self.timeout), reading).await == Ok(Some(()));
         let mut attempt = Attempt { outcome, status: Some(status.as_u16()), excerpt: String::new(), retry_after: None };
         if outcome == Outcome::Success {
-            return attempt;
+            return (attempt, is_read);
         }
         let header = |name| response.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let text = String::from_utf8_lossy(&kept);
@@ -176,7 +184,7 @@ impl Courier {
             None => text.trim().into(),
         });
         attempt.retry_after = header(RETRY_AFTER).and_then(|value| retry_after(&value, SystemTime::now()));
-        attempt
+        (attempt, is_read)
     }
 
     fn unanswered(&self, cause: &str) -> Attempt {
@@ -189,11 +197,8 @@ impl Courier {
     }
 }
 
-/// The outer errors only say that a request failed. The last two say why.
 fn cause(error: &(dyn Error + 'static)) -> String {
-    let chain: Vec<_> = std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
-    let inner = chain[chain.len().saturating_sub(2)..].iter().filter(|text| !text.starts_with("client error"));
-    inner.cloned().collect::<Vec<_>>().join(": ")
+    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// Seconds or an HTTP date. Anything else is ignored.

@@ -9,6 +9,7 @@ mod budget;
 mod courier;
 mod dial;
 mod metrics;
+mod pool;
 mod recent;
 mod schedule;
 mod spread;

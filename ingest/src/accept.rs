@@ -124,8 +124,9 @@ impl Intake {
             Envelope::new(&Message { id, accepted, sender, idempotency_key, target, headers: &headers, body: &body });
         drop(body);
 
-        if self.must_hold(&config, &routed).await? {
-            let duplicate = self.fanout.hold(&config, &envelope).await? == Stored::Duplicate;
+        // Boxing the rare paths keeps every request small.
+        if config.hold != Hold::Off && Box::pin(self.must_hold(&config, &routed)).await? {
+            let duplicate = Box::pin(self.fanout.hold(&config, &envelope)).await? == Stored::Duplicate;
             return Ok((id, Accepted::Held { duplicate }));
         }
         let outcomes = self.fanout.store(&config, &envelope, &routed.copies).await?;

@@ -46,7 +46,7 @@ pub async fn serve(listener: TcpListener, member: Arc<Member>, options: Options,
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT.min(options.request_timeout));
     // A sender that closes its side after sending still gets its message stored, and its answer.
-    http.half_close(true).max_buf_size(LARGEST_HEAD + (8 << 10));
+    http.half_close(true).writev(false).max_buf_size(LARGEST_HEAD + (8 << 10));
     let (intake, leaving, closed) = (Intake::new(member, &options), AtomicBool::new(false), CancellationToken::new());
     let server = Arc::new(Server { intake, http, leaving, closed });
     let [places, excuses] = [options.max_connections, MOST_TURNED_AWAY].map(|n| Arc::new(Semaphore::new(n)));

@@ -102,7 +102,9 @@ impl Fanout {
         let stored = if config.durable {
             publish(queues, Lane::Durable, &copy, id, key.is_none()).await
         } else {
-            timeout(BEST_EFFORT, publish(queues, Lane::Once, &copy, id, false)).await.unwrap_or(Err(Error::Unanswered))
+            Box::pin(timeout(BEST_EFFORT, publish(queues, Lane::Once, &copy, id, false)))
+                .await
+                .unwrap_or(Err(Error::Unanswered))
         };
         let reason = match stored {
             Ok(stored) => return Ok(stored),
@@ -130,7 +132,7 @@ impl Fanout {
             let hash = target.queues.hash();
             let Some((seen, mut room)) = self.full.lock().get(hash).copied() else { continue };
             if room >= needed || seen.elapsed() > FULL_FOR {
-                let info = target.queues.stream(Queue::Queue).info().await?;
+                let info = Box::pin(target.queues.stream(Queue::Queue).info()).await?;
                 room = info.max_bytes().saturating_sub(info.bytes());
                 // The queue stays under watch until it has a good deal of room, or it would flap.
                 match room > (info.max_bytes() / 10).min(needed * 1000) && room >= needed {

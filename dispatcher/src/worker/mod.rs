@@ -44,7 +44,7 @@ struct Worker {
     target: Arc<Target>,
     egress: Egress,
     /// With the time at which it was made.
-    courier: Option<(Arc<Courier>, Instant)>,
+    courier: Option<(Arc<Courier>, Timestamp)>,
     schedule: Schedule,
     commands: Listener,
     meters: Meters,
@@ -166,9 +166,12 @@ impl Worker {
     }
 
     /// Requests under way keep the old courier, and its connections close when they end.
+    fn retire_old_courier(&mut self, now: Timestamp) {
+        self.courier.take_if(|(_, made)| now.since(*made) > self.pod.options.connection_lifetime);
+    }
+
     fn courier(&mut self) -> Arc<Courier> {
-        self.courier.take_if(|(_, made)| made.elapsed() > self.pod.options.connection_lifetime);
-        let make = || (Arc::new(Courier::new(&self.target, &self.egress, &self.pod.options)), Instant::now());
+        let make = || (Arc::new(Courier::new(&self.target, &self.egress, &self.pod.options)), self.clock.now());
         self.courier.get_or_insert_with(make).0.clone()
     }
 

@@ -150,6 +150,7 @@ impl<'a> Session<'a> {
     /// One round of decisions. Returns when the next is due.
     fn step(&mut self, now: Timestamp, was_timer: bool, actions: &mut Vec<Action>) -> Timestamp {
         let tuning = self.worker.schedule.rules().tuning;
+        self.worker.retire_old_courier(now);
         let mut wake_at = None;
         if self.begun {
             wake_at = self.worker.schedule.poll(now, self.watchdog.attempts_left(&tuning), actions);
