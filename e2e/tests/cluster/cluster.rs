@@ -31,7 +31,8 @@ impl Turn {
         refuse_a_cluster_in_use().await;
         let crds = cli(["crds"]).await.success().stdout;
         run("kubectl", &["apply", "--server-side", "--force-conflicts", "-f", "-"], &crds).await.success();
-        kubectl(&["wait", "--for=condition=Established", CRDS[0], CRDS[1]]).await.success();
+        let served = async || kubectl(&["get", "destinations,dispatchsettings"]).await.succeeded();
+        eventually_within(LIMIT, "the CRDs are served", served).await;
         turn
     }
 
