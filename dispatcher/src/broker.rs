@@ -43,11 +43,16 @@ struct Broker {
     probes: u32,
 }
 
+type Copy = (Arc<Target>, Option<u128>);
+
 struct Claimed {
     position: Position,
     receipt: Option<Receipt>,
     /// Empty if it must be read again.
     record: Option<Record>,
+    /// The copies that it still needs, by the config of this generation.
+    routed: Option<(u64, Vec<Copy>)>,
+    released: bool,
     /// The hashes of the destinations that have their copy.
     stored: Vec<String>,
 }
@@ -62,6 +67,12 @@ struct Session {
     scanned: Instant,
     /// The last scan found messages, and none has come since.
     starved: bool,
+}
+
+impl Session {
+    fn bytes(&self) -> usize {
+        self.claimed.iter().flat_map(|claimed| &claimed.record).map(|record| record.envelope.size()).sum()
+    }
 }
 
 pub(crate) async fn run(pod: Arc<Pod>, lease: Lease, stop: CancellationToken) {
@@ -103,7 +114,7 @@ impl Broker {
                 return Some(reason);
             }
             self.claim(&mut session, &tuning).await;
-            account.hold(session.claimed.iter().flat_map(|c| &c.record).map(|record| record.envelope.size()).sum());
+            account.hold(session.bytes());
             let Some(config) = self.releasing().filter(|_| !session.claimed.is_empty()) else { continue };
             let (outcome, settings) = (self.wave(&mut session, &config).await, config.settings.clone());
             drop(config);
@@ -129,13 +140,13 @@ impl Broker {
     /// Takes in what the feed has brought, and waits a moment for more if nothing is claimed.
     async fn claim(&mut self, session: &mut Session, tuning: &Tuning) {
         let mut next = None;
+        let (room, largest) =
+            (tuning.window().saturating_sub(session.claimed.len()), self.pod.member.nats().max_payload());
+        if room > tuning.window() / 2 && session.bytes() < largest && !std::mem::replace(&mut session.pulling, true) {
+            session.feed.pull(Pull { messages: room, bytes: largest + (16 << 10) });
+        }
         if session.claimed.is_empty() {
             self.report(None);
-            if !std::mem::replace(&mut session.pulling, true) {
-                session
-                    .feed
-                    .pull(Pull { messages: tuning.window(), bytes: self.pod.member.nats().max_payload() + (16 << 10) });
-            }
             if session.scanned.elapsed() >= tuning.scan_interval {
                 session.starved = self.fanout.endpoint_is_empty().await == Ok(false);
                 session.scanned = Instant::now();
@@ -158,6 +169,8 @@ impl Broker {
                             position,
                             receipt,
                             record: Some(record),
+                            routed: None,
+                            released: false,
                             stored: Vec::new(),
                         }),
                     }
@@ -180,27 +193,29 @@ impl Broker {
             most = most
                 .min(tuning.memory_queue_refresh_rate.saturating_sub(session.attempts_since_refresh).max(1) as usize);
         }
-        let (mut keys, mut wave) = (HashSet::new(), Vec::new());
-        for claimed in session.claimed.iter_mut().take(most) {
-            let copies = self.route(claimed, config).await?;
-            if !copies
-                .iter()
-                .filter_map(|(target, key)| key.map(|key| (Arc::as_ptr(target) as usize, key)))
-                .all(|key| keys.insert(key))
-            {
+        let (mut keys, mut wave, mut has_passed_over) = (HashSet::new(), Vec::new(), false);
+        for claimed in &mut session.claimed {
+            // One that would have to be read only to be passed over waits for a later wave, with all behind it.
+            if wave.len() == most || (claimed.record.is_none() && has_passed_over) {
                 break;
             }
-            wave.push(self.release(claimed, copies, config));
+            self.route(claimed, config).await?;
+            let copies = claimed.routed.iter().flat_map(|(_, copies)| copies);
+            // One that is passed over keeps its keys too, so that nothing behind it overtakes it.
+            let taken =
+                copies.filter(|(target, key)| key.is_some_and(|key| !keys.insert((Arc::as_ptr(target) as usize, key))));
+            match taken.count() {
+                0 => wave.push(self.release(claimed, config)),
+                _ => has_passed_over = true,
+            }
         }
         let outcomes = join_all(wave).await;
-        let mut released = outcomes.iter().map(Result::is_ok);
         session.claimed.retain(|claimed| {
-            let is_released = released.next().unwrap_or(false);
-            if is_released {
+            if claimed.released {
                 self.recent.add(Queue::Queue, claimed.position, tuning.window());
                 session.watchdog.attempted();
             }
-            !is_released
+            !claimed.released
         });
         session.attempts_since_refresh = session.attempts_since_refresh.saturating_add(outcomes.len() as u32);
         if (1..=session.attempts_since_refresh).contains(&tuning.memory_queue_refresh_rate) {
@@ -210,39 +225,38 @@ impl Broker {
         outcomes.into_iter().collect()
     }
 
-    /// The copies that a message still needs.
-    async fn route(
-        &self,
-        claimed: &mut Claimed,
-        config: &Arc<Config>,
-    ) -> Result<Vec<(Arc<Target>, Option<u128>)>, Error> {
+    /// Makes sure that a message is in memory, and routed by this config.
+    async fn route(&self, claimed: &mut Claimed, config: &Arc<Config>) -> Result<(), Error> {
         if claimed.record.is_none() {
             let record = self.endpoint.stream(Queue::Queue).get(claimed.position.sequence).await?;
             claimed.record = record.filter(|record| record.position == claimed.position);
         }
-        let Some(Record { envelope, .. }) = &claimed.record else { return Ok(Vec::new()) };
-        let (headers, body) = (envelope.headers(), envelope.body());
-        let request = Request { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body };
-        let mut copies = config.route(request, &body).await.copies;
-        copies.retain(|(target, _)| !claimed.stored.iter().any(|hash| hash == target.queues.hash()));
-        Ok(copies)
+        let is_routed = claimed.routed.as_ref().is_some_and(|(generation, _)| *generation == config.generation);
+        if let Some(Record { envelope, .. }) = claimed.record.as_ref().filter(|_| !is_routed) {
+            let (headers, body) = (envelope.headers(), envelope.body());
+            let request =
+                Request { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body };
+            claimed.routed = Some((config.generation, config.route(request, &body).await.copies));
+        }
+        if let Some((_, copies)) = &mut claimed.routed {
+            copies.retain(|(target, _)| !claimed.stored.iter().any(|hash| hash == target.queues.hash()));
+        }
+        Ok(())
     }
 
-    async fn release(
-        &self,
-        claimed: &mut Claimed,
-        copies: Vec<(Arc<Target>, Option<u128>)>,
-        config: &Config,
-    ) -> Result<(), Refusal> {
-        let Some(record) = &claimed.record else { return Ok(()) };
-        let outcomes = self.fanout.release(config, record, &copies).await?;
-        let stored = copies.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
-        claimed.stored.extend(stored.map(|((target, _), _)| target.queues.hash().into()));
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
-        self.endpoint.stream(Queue::Queue).remove(claimed.position, claimed.receipt.clone()).await?;
-        if claimed.stored.is_empty() {
-            metrics::dropped(ENDPOINT, Dropped::Unmatched, 1);
+    async fn release(&self, claimed: &mut Claimed, config: &Config) -> Result<(), Refusal> {
+        // With no record, someone else has removed it.
+        if let (Some(record), Some((_, copies))) = (&claimed.record, &claimed.routed) {
+            let outcomes = self.fanout.release(config, record, copies).await?;
+            let stored = copies.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+            claimed.stored.extend(stored.map(|((target, _), _)| target.queues.hash().into()));
+            outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+            self.endpoint.stream(Queue::Queue).remove(claimed.position, claimed.receipt.clone()).await?;
+            if claimed.stored.is_empty() {
+                metrics::dropped(ENDPOINT, Dropped::Unmatched, 1);
+            }
         }
+        claimed.released = true;
         Ok(())
     }
 
