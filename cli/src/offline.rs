@@ -95,7 +95,7 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
         headers: &headers,
         target: &args.path,
         sender,
-        body: &body.as_deref().unwrap_or_default(),
+        body: body.as_deref().unwrap_or_default(),
     });
     let mut out = stdout().lock();
     for (name, value) in [("company:    ", fields.company()), ("application:", fields.application())] {

@@ -87,6 +87,7 @@ async fn serve(args: &Args, manifests: Manifests, owns_nats: bool, stop: Cancell
     let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(commands, hub.clone())));
     let operator = async {
         stop.run_until_cancelled(manifests.operate(hub.clone(), keys)).await;
+        Ok(())
     };
     let pods = async {
         // They start after the operator's first pass, so that they never act on the last run's config.
@@ -109,7 +110,7 @@ async fn serve(args: &Args, manifests: Manifests, owns_nats: bool, stop: Cancell
         tokio::join!(ingest.leave(), dispatcher.leave());
         anyhow::Ok(())
     };
-    tokio::try_join!(async { Ok(operator.await) }, pods).map(drop)
+    tokio::try_join!(operator, pods).map(drop)
 }
 
 /// Waits for NATS, and refuses to start if that would strand messages.

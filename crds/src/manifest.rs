@@ -111,7 +111,13 @@ pub fn spec<T: DeserializeOwned>(document: &Value) -> Result<T, Invalid> {
     let given = if document["spec"].is_null() { &empty } else { &document["spec"] };
     let spec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(given, &mut note)).map_err(|error| {
         let field = error.path().to_string();
-        let cause = error.inner().to_string();
+        let mut cause = error.inner().to_string();
+        // What stands where a reference to a Secret should may be the secret itself.
+        if ["auth", "signing", "tls", "ingest.senders"].iter().any(|part| field.starts_with(part))
+            && let Some((_, expected)) = cause.rsplit_once(", expected ")
+        {
+            cause = format!("expected {expected}");
+        }
         let hint = if cause.ends_with("expected a string") { ": put the value in quotes" } else { "" };
         Invalid::new(field.trim_start_matches('.'), format!("{cause}{hint}")).under("spec")
     });
@@ -167,6 +173,11 @@ mod tests {
             error("{include: [{company: {CAFEBABE-0000}}]}"),
             "spec.include[0].company: invalid type: map, expected a string: put the value in quotes"
         );
+    }
+
+    #[test]
+    fn a_misplaced_credential_is_not_repeated() {
+        assert_eq!(error("{auth: {bearer: hunter2}}"), "spec.auth.bearer: expected struct BearerAuth");
     }
 
     #[test]

@@ -124,7 +124,7 @@ impl Supervisor {
             warn!(pod = pod.name, "a dispatcher has gone silent, and its destinations are taken over");
             return Ok(true);
         }
-        let willing = dispatchers.iter().filter(|(id, pod)| !pod.leaving && !(self.leaving && *id == lease.id()));
+        let willing = dispatchers.iter().filter(|(id, pod)| !(pod.leaving || (self.leaving && *id == lease.id())));
         let willing: Vec<&str> = willing.map(|(id, _)| *id).collect();
         let mut owners: Vec<_> = queues.iter().map(|(hash, _)| board.owner(hash)).collect();
         // The broker is placed by itself, so that it does not make the destinations uneven.

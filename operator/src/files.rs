@@ -96,7 +96,13 @@ impl Manifests {
         (self.resources, self.origins, self.problems) = Default::default();
         self.good.retain(|path, _| files.contains_key(path));
         for (path, bytes) in &files {
-            let parsed = manifest::parse(bytes).inspect(|_| _ = self.good.insert(path.clone(), bytes.clone()));
+            // A redirection leaves a file so while its command runs, and for good if that fails.
+            let is_emptied = bytes.is_empty() && self.good.get(path).is_some_and(|good| !good.is_empty());
+            let parsed = match is_emptied {
+                true => Err("is empty, so its last content stays in force; to remove that, delete the file or leave a comment in it".into()),
+                false => manifest::parse(bytes),
+            };
+            let parsed = parsed.inspect(|_| _ = self.good.insert(path.clone(), bytes.clone()));
             let parsed = parsed.or_else(|cause| {
                 self.problems.push(format!("{}: {cause}", path.display()));
                 manifest::parse(self.good.get(path).map_or(&[], Vec::as_slice))
@@ -183,7 +189,11 @@ impl Manifests {
             other => other?,
         };
         let (present, mut removed) = (self.check().destinations, Vec::new());
-        for entry in snapshot.iter().flat_map(|(snapshot, _)| &snapshot.destinations) {
+        for entry in snapshot
+            .iter()
+            .flat_map(|(snapshot, _)| &snapshot.destinations)
+            .filter(|entry| !self.origins.contains_key(&entry.uid))
+        {
             let Some(id) = id_of(entry).filter(|id| !present.iter().any(|config| config.id == *id)) else { continue };
             let (queues, mut messages) = (Queues::of(&hub.nats, &id), 0);
             if purge || entry.spec.deletion_policy == Some(DeletionPolicy::Purge) {
@@ -251,6 +261,23 @@ impl Manifests {
         *hub.verdicts.lock() = Box::new(move || (verdicts.clone(), hub_problems.clone()));
         if outcome.findings.values().chain([&outcome.settings]).all(|finding| finding.reason != Reason::Progressing) {
             hub.ready.store(true, Ordering::Relaxed);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_broken_or_emptied_removes_nothing() {
+        let good =
+            "{apiVersion: waystation.dev/v1alpha1, kind: Destination, metadata: {name: d}, spec: {url: 'http://h'}}";
+        let (path, files, kept, resources, origins, problems) = Default::default();
+        let mut manifests = Manifests { path, files, good: kept, resources, origins, problems };
+        for (content, expected) in [(good, (1, 0)), ("{", (1, 1)), ("", (1, 1)), ("# none", (0, 0))] {
+            manifests.take([("hub.yaml".into(), content.into())].into());
+            assert_eq!((manifests.resources.destinations.len(), manifests.problems.len()), expected, "{content}");
         }
     }
 }

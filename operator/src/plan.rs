@@ -62,22 +62,28 @@ impl Planner<'_> {
     pub(crate) fn plan(&self) -> Plan {
         let mut plan = self.settings();
         let mut claims = BTreeMap::<String, Claims<'_>>::new();
-        for entry in &self.previous.destinations {
-            id_of(entry)
-                .into_iter()
-                .for_each(|id| claims.entry(id.folded().into()).or_default().previous = Some(entry));
+        let mut held_ids = HashMap::new();
+        for (entry, id) in self.previous.destinations.iter().filter_map(|entry| Some((entry, id_of(entry)?))) {
+            claims.entry(id.folded().into()).or_default().previous = Some(entry);
+            held_ids.insert(&entry.uid, id);
         }
         for resource in &self.resources.destinations {
+            let held = held_ids.get(&resource.uid);
             let id = resource
                 .spec
                 .as_ref()
                 .map_err(Invalid::clone)
                 .and_then(|spec| DestinationConfig::id_of(&resource.name, spec));
+            let id = id.and_then(|id| match held.filter(|held| **held != id) {
+                Some(held) => Err(Invalid::new(
+                    "spec.id",
+                    format!("cannot be changed from {:?}: create a new Destination instead", held.as_str()),
+                )),
+                None => Ok(id),
+            });
             let id =
                 id.map_err(|invalid| plan.findings.insert(resource.uid.clone(), Reason::InvalidSpec.because(invalid)));
-            let last_good =
-                || self.previous.destinations.iter().find(|entry| entry.uid == resource.uid).and_then(id_of);
-            if let Some(id) = id.ok().or_else(last_good) {
+            if let Some(id) = id.ok().or(held.cloned()) {
                 claims.entry(id.folded().into()).or_default().resources.push(resource);
             }
         }
@@ -167,7 +173,8 @@ impl Planner<'_> {
         plan: &mut Plan,
     ) -> Option<Planned> {
         let Resource { namespace, name, uid, deleting, spec } = resource.clone();
-        let mut spec = spec.ok()?;
+        let mut spec =
+            spec.ok().filter(|_| plan.findings.get(&uid).is_none_or(|found| found.reason != Reason::InvalidSpec))?;
         let config = DestinationConfig::compile(&namespace, &name, &spec, &plan.settings);
         let config =
             config.map_err(|invalid| plan.findings.insert(uid.clone(), Reason::InvalidSpec.because(invalid))).ok()?;
@@ -177,6 +184,9 @@ impl Planner<'_> {
             Some(service) => service.path = service.path.as_ref().map(|_| config.url.path().into()),
             None => spec.url = Some(public_url),
         }
+        // One entry that the pods could not compile would stop them all.
+        let published = DestinationConfig::compile(&namespace, &name, &spec, &plan.settings);
+        published.map_err(|invalid| plan.findings.insert(uid.clone(), Reason::InvalidSpec.because(invalid))).ok()?;
         let entry = Entry { namespace, name, uid, spec, draining: deleting, ..Entry::default() };
         Some(self.seal(entry, config, secret_url, previous, plan))
     }
@@ -273,6 +283,17 @@ mod tests {
         let plan = after(vec![vec![holder.clone()], vec![Resource { deleting: true, ..holder }, stranger, heir]]);
         assert_eq!((&*plan.destinations[0].entry.uid, plan.destinations[0].entry.draining), ("heir", false));
         assert_eq!(plan.findings["stranger"].reason, Reason::DuplicateId);
+    }
+
+    #[test]
+    fn an_id_cannot_be_changed() {
+        let with_id = |id| vec![resource("a", "d", serde_json::json!({"id": id, "url": "http://h"}))];
+        let plan = after(vec![with_id("old"), with_id("new")]);
+        assert_eq!((plan.destinations.len(), plan.destinations[0].config.id.as_str()), (1, "old"));
+        assert!(
+            !plan.destinations[0].entry.draining
+                && plan.findings["d"].message.starts_with("spec.id: cannot be changed")
+        );
     }
 
     #[test]

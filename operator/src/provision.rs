@@ -304,7 +304,7 @@ impl Provisioner {
     }
 
     /// Deletes the streams that have no destination and nothing left in them.
-    pub(crate) async fn sweep(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<(), Error> {
+    pub(crate) async fn sweep(&mut self, is_wanted: impl Fn(&str) -> bool) {
         let mut orphans = HashMap::new();
         for (info, holder) in self.streams.values().filter_map(|info| Some((info, info.holder()?))) {
             if !is_wanted(holder.id.folded()) {
@@ -314,11 +314,11 @@ impl Provisioner {
         }
         for (id, _) in orphans.into_values().filter(|(_, may_go)| *may_go) {
             let queues = Queues::of(&self.nats, &id);
-            if self.is_drained(&queues).await? {
-                self.delete_if_empty(&queues, &Queue::ALL).await?;
+            // Trouble with one must not fail the pass, and the next tries again.
+            if self.is_drained(&queues).await == Ok(true) {
+                _ = self.delete_if_empty(&queues, &Queue::ALL).await;
             }
         }
-        Ok(())
     }
 }
 

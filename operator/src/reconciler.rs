@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::info;
-use waystation_crds::config::Settings;
+use waystation_crds::config::{DestinationConfig, Settings};
 use waystation_crds::size;
-use waystation_queue::{Board, Config, ENDPOINT, Error, Hold, PRESENCE, Queue, Queues, Role, Snapshot, Timestamp};
+use waystation_queue::{
+    Board, Config, ENDPOINT, Entry, Error, Hold, PRESENCE, Queue, Queues, Role, Snapshot, Timestamp,
+};
 
 use crate::admin::api::{DestinationStatus, HubStatus};
 use crate::hold::{self, Situation};
@@ -128,7 +130,7 @@ impl Reconciler {
 
         if self.settled >= self.snapshot.generation {
             let wanted: HashSet<&str> = plan.destinations.iter().map(|planned| planned.config.id.folded()).collect();
-            self.provisioner.sweep(|folded| wanted.contains(folded)).await?;
+            self.provisioner.sweep(|folded| wanted.contains(folded)).await;
             let live: HashSet<String> =
                 plan.destinations.iter().map(|planned| Queues::hash_of(&planned.config.id)).collect();
             // Losing a race with a pod here is harmless.
@@ -171,14 +173,10 @@ impl Reconciler {
         let needed = if planned.config.durable { &Queue::ALL[..] } else { &[Queue::Queue] };
         if !needed.iter().all(|&queue| self.provisioner.has(&queues, queue)) {
             let Some(previous) = planned.previous.clone() else { return Ok(None) };
-            let config = waystation_crds::config::DestinationConfig::compile(
-                &previous.namespace,
-                &previous.name,
-                &previous.spec,
-                settings,
-            );
+            let config = DestinationConfig::compile(&previous.namespace, &previous.name, &previous.spec, settings);
             planned.config = config.map_err(|invalid| Error::Unexpected(invalid.to_string()))?;
-            planned.entry = waystation_queue::Entry { draining: planned.entry.draining, ..previous };
+            // A successor that cannot take over yet does not call off its predecessor's deletion.
+            planned.entry = Entry { draining: planned.entry.draining || previous.uid != planned.entry.uid, ..previous };
         }
         let Planned { entry, config, previous } = &planned;
         let is_heir =
@@ -266,7 +264,7 @@ impl Reconciler {
             let Some(&place) = places.get(id.as_str()) else { continue };
             holders.insert(entry.uid.clone(), place);
             if entry.draining {
-                findings.insert(entry.uid.clone(), draining(&status.destinations[place]));
+                findings.insert(entry.uid.clone(), draining(&status.destinations[place], entry));
             }
             let is_routed = self.routed >= entry.since;
             findings
@@ -320,10 +318,13 @@ fn ready(destination: &DestinationStatus) -> Finding {
     Reason::Ready.because(message)
 }
 
-fn draining(destination: &DestinationStatus) -> Finding {
+fn draining(destination: &DestinationStatus, entry: &Entry) -> Finding {
+    let obstacle =
+        destination.blocked_by.as_deref().or((entry.spec.suspend == Some(true)).then_some("it is suspended"));
+    let obstacle = obstacle.map(|obstacle| format!("; {obstacle}")).unwrap_or_default();
     let DestinationStatus { id, queued, retrying, .. } = destination;
     Reason::Draining.because(format!(
-        "deletion waits for {} messages ({queued} queued, {retrying} retrying); to discard them, \
+        "deletion waits for {} messages ({queued} queued, {retrying} retrying){obstacle}; to discard them, \
          run `waystation purge '{}' --queue all` or set deletionPolicy: Purge",
         queued + retrying,
         id.replace('\'', r"'\''"),

@@ -29,6 +29,7 @@ pub struct Pull {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a record")]
 pub enum FeedEvent {
     Record(Record),
     /// Ends each pull. `Ok(true)` means that the next message was larger than the bytes left.

@@ -66,7 +66,9 @@ impl StreamInfo {
 
     /// Whether the operator gave it its size, on the way down to a smaller one.
     pub fn is_shrinking(&self) -> bool {
-        self.config.get("metadata").is_some_and(|metadata| metadata[SHRUNK_TO] == self.max_bytes().to_string())
+        self.config
+            .get("metadata")
+            .is_some_and(|metadata| metadata[SHRUNK_TO].as_str() == Some(&self.max_bytes().to_string()))
     }
 
     pub fn holder(&self) -> Option<Holder> {

@@ -48,7 +48,7 @@ rules:
     resources: [leases]
     resourceNames: [{{ .Release.Name }}-operator]
     verbs: [get, update, patch]
-  # To tell, when stopping, whether its namespace is being deleted. A Role can grant this for its own.
+  # To tell whether its namespace is being deleted. A Role can grant this for its own.
   - apiGroups: [""]
     resources: [namespaces]
     resourceNames: [{{ .Release.Namespace | quote }}]
@@ -77,6 +77,10 @@ rules:
     resources: [rolebindings]
     resourceNames: [{{ $global | quote }}]
     verbs: [get, list, watch, patch]
+  # Through a RoleBinding, this reaches only the namespace that the binding is in.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
 {{- range include "waystation.otherNamespaces" . | splitList "," | compact }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -135,10 +135,11 @@ pub(crate) fn http_url(text: &str) -> Result<Url, String> {
     if !matches!(scheme.as_deref(), Some("http" | "https")) {
         return Err("must start with http:// or https://".into());
     }
-    if text.chars().count() > 2048 {
-        return Err("may have 2048 characters".into());
-    }
     let url = Url::parse(text).map_err(|error| format!("is not a URL: {error}"))?;
+    // The pods read it again in this form, so this is the one that must fit.
+    if url.as_str().len() > 2048 {
+        return Err("may have 2048 characters, once it is percent-encoded".into());
+    }
     url.as_str().parse::<http::Uri>().map_err(|error| format!("is not a URL: {error}"))?;
     Ok(url)
 }
@@ -226,6 +227,11 @@ mod tests {
     #[test]
     fn the_public_url_has_no_credentials() {
         assert_eq!(compile("url: 'https://u:p@h:1/in?token=t#f'").unwrap().public_url(), "https://h:1/in");
+    }
+
+    #[test]
+    fn a_url_that_grows_too_long_when_it_is_encoded_is_refused() {
+        assert_eq!(compile(&format!("url: http://h/{}", "語".repeat(230))).err().unwrap().field, "spec.url");
     }
 
     #[test]

@@ -120,7 +120,7 @@ impl Schedule {
         } else if counts.of(Slot::Durable) == 0 {
             self.start_pull(Lane::Durable, 1);
         }
-        if (self.held.intake.has_once || !self.rules.durable) && !(self.rules.durable && self.health.is_offline()) {
+        if !self.rules.durable || (self.held.intake.has_once && !self.health.is_offline()) {
             self.start_pull(Lane::Once, usize::MAX);
         }
     }

@@ -177,7 +177,7 @@ impl<'a> Session<'a> {
         if ticked && self.begun {
             self.worker.publish_report();
         }
-        if !(ticked && was_timer) || !self.requests.is_empty() {
+        if !(ticked && was_timer && self.requests.is_empty()) {
             self.tick.get_or_insert(now + TICK);
         }
         let next_scan = self.scanned.map(|last| last + tuning.scan_interval);

@@ -69,7 +69,9 @@ pub(super) struct View {
     pub settings: Vec<Object>,
     pub bindings: Vec<Object>,
     secrets: Vec<Object>,
-    unread: HashSet<String>,
+    pub unread: HashSet<String>,
+    /// Namespaces that are being deleted.
+    pub terminating: HashSet<String>,
 }
 
 impl Cache {
@@ -205,11 +207,13 @@ pub(super) fn is_the_settings(object: &DynamicObject, scope: &Scope) -> bool {
 }
 
 impl View {
-    /// Whether the operator's access to an object's namespace is ending. Its queues then stay behind as orphans.
+    /// Whether an object's namespace, or the operator's access to it, is ending. Its queues then stay behind as orphans.
     pub(super) fn is_leaving(&self, object: &DynamicObject) -> bool {
-        self.bindings
-            .iter()
-            .any(|binding| is_deleting(binding) && binding.metadata.namespace == object.metadata.namespace)
+        object.metadata.namespace.as_ref().is_some_and(|namespace| self.terminating.contains(namespace))
+            || self
+                .bindings
+                .iter()
+                .any(|binding| is_deleting(binding) && binding.metadata.namespace == object.metadata.namespace)
     }
 
     /// A Destination counts only once it has its finalizer, so none that has queues can vanish unseen.

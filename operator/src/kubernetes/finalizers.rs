@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::ResourceExt;
 use kube::api::{Api, DynamicObject, ListParams, Patch, PatchParams};
 use serde_json::json;
@@ -47,6 +47,27 @@ async fn try_set(scope: &Scope, kind: Kind, object: &DynamicObject, present: boo
         Err(error) => warn!(?kind, name = object.name_any(), %error, "cannot change a finalizer"),
     }
     None
+}
+
+pub(super) async fn is_terminating(scope: &Scope, namespace: &str) -> Option<bool> {
+    match timeout(PAUSE * 3, Api::<Namespace>::all(scope.client.clone()).get(namespace)).await.ok()? {
+        Ok(namespace) => Some(namespace.metadata.deletion_timestamp.is_some()),
+        Err(kube::Error::Api(status)) if status.is_forbidden() => Some(false),
+        Err(_) => None,
+    }
+}
+
+/// Tells a Destination that is deleted by itself from one that goes with its namespace, which must neither wait nor
+/// purge. While that cannot be told, its namespace is left as it is.
+pub(super) async fn find_terminating(scope: &Scope, view: &mut View) {
+    let deleting = view.destinations.iter().filter(|object| is_deleting(object) && has_finalizer(object, QUEUES));
+    for namespace in deleting.filter_map(|object| object.namespace()).collect::<HashSet<_>>() {
+        match is_terminating(scope, &namespace).await {
+            Some(true) => _ = view.terminating.insert(namespace),
+            Some(false) => {}
+            None => _ = view.unread.insert(namespace),
+        }
+    }
 }
 
 /// Puts the finalizer on everything that lacks it, and updates the view to match.

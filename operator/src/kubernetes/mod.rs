@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client};
+use kube::Client;
 use kube_lease_manager::LeaseManagerBuilder;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -69,8 +68,7 @@ pub async fn operate(hub: Arc<Hub>, keys: Keys, scope: Scope, lease: &str, ident
     };
     stop.run_until_cancelled(serve).await;
     // Deleting a namespace deletes its pods first, so this is the last chance to let its resources go.
-    let own = timeout(PAUSE * 3, Api::<Namespace>::all(scope.client.clone()).get(&scope.namespace)).await;
-    if own.is_ok_and(|own| own.is_ok_and(|own| own.metadata.deletion_timestamp.is_some()))
+    if finalizers::is_terminating(&scope, &scope.namespace).await == Some(true)
         && let Err(error) = release(&scope, None).await
     {
         warn!(%error, "cannot remove the finalizers");
@@ -105,6 +103,7 @@ async fn lead(hub: &Arc<Hub>, keys: &Arc<Keys>, scope: &Scope, cache: &Cache, id
     let mut failing_since = None;
     loop {
         let mut view = cache.view();
+        finalizers::find_terminating(scope, &mut view).await;
         finalizers::protect(scope, &mut view).await;
         let outcome = reconciler.reconcile(&view.resources(scope)).await;
         match &outcome {
