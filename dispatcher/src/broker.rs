@@ -61,6 +61,8 @@ struct Session {
     feed: Feed,
     events: mpsc::UnboundedReceiver<FeedEvent>,
     pulling: bool,
+    /// Pulls that ended on a message too large for them, since the last one came.
+    misfits: u32,
     claimed: VecDeque<Claimed>,
     watchdog: Watchdog,
     attempts_since_refresh: u32,
@@ -95,6 +97,7 @@ impl Broker {
             feed: Feed::start(&self.endpoint, Lane::Durable, self.lease.clone(), move |event| _ = emit.send(event)),
             events,
             pulling: false,
+            misfits: 0,
             claimed: VecDeque::new(),
             watchdog: Watchdog::default(),
             attempts_since_refresh: 0,
@@ -143,7 +146,9 @@ impl Broker {
         let (room, largest) =
             (tuning.window().saturating_sub(session.claimed.len()), self.pod.member.nats().max_payload());
         if room > tuning.window() / 2 && session.bytes() < largest && !std::mem::replace(&mut session.pulling, true) {
-            session.feed.pull(Pull { messages: room, bytes: largest + (16 << 10) });
+            session
+                .feed
+                .pull(Pull { messages: room, bytes: Pull::bytes_for_any(largest, session.misfits.saturating_sub(1)) });
         }
         if session.claimed.is_empty() {
             self.report(None);
@@ -162,7 +167,7 @@ impl Broker {
                 }
                 FeedEvent::Record(record) => {
                     let (position, receipt) = (record.position, record.receipt.clone());
-                    session.starved = false;
+                    (session.starved, session.misfits) = (false, 0);
                     match session.claimed.iter_mut().find(|claimed| claimed.position == position) {
                         Some(claimed) => claimed.receipt = receipt,
                         None => session.claimed.push_back(Claimed {
@@ -177,6 +182,7 @@ impl Broker {
                 }
                 FeedEvent::Ended(ended) => {
                     session.pulling = false;
+                    session.misfits += u32::from(ended == Ok(true));
                     match ended {
                         Ok(_) => session.watchdog.succeeded(),
                         Err(error) => session.watchdog.failed(ENDPOINT, &error),

@@ -28,6 +28,14 @@ pub struct Pull {
     pub bytes: usize,
 }
 
+impl Pull {
+    /// Enough for any one message. One that was stored under a higher `max_payload` makes pulls come back empty,
+    /// and each of those `misfits` doubles this.
+    pub fn bytes_for_any(max_payload: usize, misfits: u32) -> usize {
+        (max_payload + (16 << 10)) << misfits.min(8)
+    }
+}
+
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "nearly every event is a record")]
 pub enum FeedEvent {

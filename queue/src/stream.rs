@@ -210,6 +210,10 @@ impl Stream {
         headers: Option<HeaderMap>,
         payload: Bytes,
     ) -> Result<Published, Error> {
+        // A message that was stored under a higher limit has no room anywhere, and waits as for any full queue.
+        if self.nats.is_connected() && payload.len() + 256 > self.nats.max_payload() {
+            return Err(Error::Full);
+        }
         parse::<Published>(&self.nats.request(subject, headers, payload, PATIENCE).await?)?.confirmed()
     }
 

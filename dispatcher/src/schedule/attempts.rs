@@ -48,6 +48,14 @@ impl Schedule {
         self.held.table.update(id, |item| item.stuck = false);
     }
 
+    /// Takes an item that is about to start off its list, where it is nearly always first.
+    fn unlist(&mut self, id: Id) {
+        let mut lists = [&mut self.held.untried, &mut self.held.tried, &mut self.held.once];
+        if !lists.iter_mut().any(|list| list.pop_front_if(|first| *first == id).is_some()) {
+            lists.into_iter().for_each(|list| list.retain(|&other| other != id));
+        }
+    }
+
     pub(super) fn has_untried(&mut self) -> bool {
         first_ready(&mut self.held.untried, &self.held.table).is_some()
     }
@@ -67,7 +75,12 @@ impl Schedule {
         }
         let under_way = if self.rules.durable { counts.attempts } else { counts.attempts - counts.once_attempts };
         let on_trial = self.health.is_probing() || (self.health.is_doubted() && counts.loading > 0);
-        (under_way < most && !on_trial).then_some(id)
+        let longest_rested = || {
+            let ready = self.held.table.iter().filter(|(_, item)| item.stage() == Stage::Ready && !self.is_once(item));
+            ready.min_by_key(|(_, item)| item.notes.strikes.last).map_or(id, |(id, _)| id)
+        };
+        (under_way < most && !on_trial)
+            .then(|| if self.health.is_offline() && untried.is_none() { longest_rested() } else { id })
     }
 
     pub(super) fn start_attempts(&mut self, mut most: usize) {
@@ -89,6 +102,7 @@ impl Schedule {
             } else if (is_paced && self.held.table.counts().loading > 0) || !self.start_reload(id, None) {
                 return;
             }
+            self.unlist(id);
         }
     }
 
@@ -149,6 +163,7 @@ impl Schedule {
             _ if is_once => self.plan_move(id, Move::Remove(Some(Dropped::NotDurable))),
             Outcome::Error => self.rejected(id, started, &attempt),
             Outcome::Offline => {
+                strikes.last = self.now;
                 let was_offline = self.health.is_offline();
                 self.health.unanswered(attempt.retry_after, &self.rules, self.now);
                 self.held.table.update(id, |item| item.notes.strikes = strikes);
@@ -165,15 +180,14 @@ impl Schedule {
     }
 
     fn rejected(&mut self, id: Id, started: Timestamp, attempt: &Attempt) {
-        let (now, hurried, rules) = (self.now, self.hurried, &self.rules);
+        let (now, rules) = (self.now, &self.rules);
         let next = self.held.table.update(id, |item| {
             let history = &mut item.notes.history;
             if history.errors == 0 {
                 history.first_error = now;
             }
             history.errors = history.errors.saturating_add(1);
-            // A request that was under way when retries were made due has not had its turn since.
-            history.last_attempt = if started < hurried { started } else { now };
+            history.last_attempt = now;
             (history.status, history.excerpt) = (attempt.status, attempt.excerpt.clone());
             let is_time = started.since(history.first_error) >= rules.retries.error_giveup;
             let blocks = item.key.is_some() && rules.block_on_giveup;
@@ -181,8 +195,11 @@ impl Schedule {
             (item.notes.owed, item.notes.strikes) = (Some(next), Default::default());
             next
         });
-        if let Some(next) = next {
-            self.plan_move(id, next);
+        match next {
+            // It was under way when retries were made due, and has not had its turn since.
+            Some(Move::Shelve) if started < self.hurried && !self.held.closing => self.make_ready(id, false),
+            Some(next) => self.plan_move(id, next),
+            None => {}
         }
     }
 }

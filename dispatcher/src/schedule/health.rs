@@ -154,6 +154,7 @@ pub(super) struct Witnesses {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Strikes {
     pub count: u32,
+    pub last: Timestamp,
     before: Witnesses,
 }
 

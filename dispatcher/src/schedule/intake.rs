@@ -26,14 +26,15 @@ struct LaneState {
     /// The bytes that the pull under way may still bring.
     pulling: Option<usize>,
     received: usize,
-    /// The next message did not fit in an ordinary pull.
-    next_is_large: bool,
+    /// How many pulls in a row the next message has been too large for.
+    misfits: u32,
 }
 
 impl Intake {
     pub(super) fn ended(&mut self, lane: Lane, too_large: bool) {
         let state = &mut self.lanes[lane as usize];
-        *state = LaneState { next_is_large: too_large && state.received == 0, ..LaneState::default() };
+        let misfits = if too_large && state.received == 0 { state.misfits + 1 } else { 0 };
+        *state = LaneState { misfits, ..LaneState::default() };
     }
 }
 
@@ -122,6 +123,8 @@ impl Schedule {
         }
         if !self.rules.durable || (self.held.intake.has_once && !self.health.is_offline()) {
             self.start_pull(Lane::Once, usize::MAX);
+        } else if self.held.intake.has_once && self.held.table.counts().of(Slot::Once) == 0 {
+            self.start_pull(Lane::Once, 1);
         }
     }
 
@@ -133,11 +136,11 @@ impl Schedule {
         if state.pulling.is_some() || room == 0 || !(running_low || room >= window / 2) {
             return;
         }
-        let (held, is_large) = (self.bytes_held(), state.next_is_large);
+        let (held, misfits, is_large) = (self.bytes_held(), state.misfits, state.misfits > 0);
         let spare = self.account.share().saturating_sub(held).min(PULL_BYTES).min(self.account.share() / 2);
         let pull = if is_large || spare < SMALLEST_PULL {
             // Beyond its share a worker takes only what an idle handler needs.
-            let bytes = if is_large { self.rules.largest + SMALLEST_PULL } else { SMALLEST_PULL };
+            let bytes = if is_large { Pull::bytes_for_any(self.rules.largest, misfits - 1) } else { SMALLEST_PULL };
             let has_none = counts.of(lane.into()) == 0;
             if !(has_none || running_low && counts.ready == 0) {
                 return;

@@ -178,3 +178,33 @@ fn a_blocked_key_holds_up_no_other_and_then_drains_in_order() {
     world.run_for(SECOND * 30);
     assert_eq!((world.delivered.len(), world.requests.len(), world.schedule.blocked_keys()), (201, 202, 0));
 }
+
+#[test]
+fn probes_take_turns_with_one_handler_and_across_rebuilds() {
+    for rebuilds in [false, true] {
+        let mut rules = defaults();
+        rules.tuning.handlers = 1;
+        let mut world = world(rules, |_, _| Outcome::Offline);
+        (0..3).for_each(|_| world.post(None));
+        world.run_for(SECOND * 10);
+        world.requests.clear();
+        for _ in 0..6 {
+            world.run_for(SECOND * 60);
+            if rebuilds {
+                world.rebuild();
+            }
+        }
+        let turns = [0, 1, 2].map(|n| world.requests.iter().filter(|(_, other)| *other == n).count());
+        assert_eq!(turns, [2, 2, 2]);
+    }
+}
+
+#[test]
+fn a_request_under_way_when_retries_are_made_due_is_due_too() {
+    let mut world = world(defaults(), |_, _| Outcome::Error);
+    world.post(None);
+    world.run_for(Duration::from_micros(50));
+    world.configure(|rules| rules.retargeted.0 += 1);
+    world.run_for(SECOND);
+    assert_eq!((world.requests.len(), world.stored()), (2, (0, 1)));
+}
