@@ -97,3 +97,26 @@ async fn internal_failures_rebuild_the_broker_and_lose_no_held_message() {
     hub.main().restart();
     receiver.wait_for_bodies(0..10).await;
 }
+
+#[tokio::test]
+async fn a_broker_that_is_given_nothing_finds_its_work_by_a_scan_and_starts_afresh() {
+    let receiver = Receiver::start().await;
+    let (billing, tuning) =
+        (to("billing", &receiver, json!({})), json!({"scanInterval": "200ms", "stallTimeout": "1s"}));
+    let hub = Hub::separate(&[releasing(false, &tuning), billing.clone()]).await;
+    let jetstream = hub.jetstream().await;
+    post_numbers(&hub, 1).await;
+
+    // Paused, the consumer holds the message back for good, and reports no failure.
+    let names = async || {
+        jetstream.api("CONSUMER.NAMES.WS_endpoint", Value::Null).await["consumers"][0].as_str().map(String::from)
+    };
+    let consumer = eventually("the broker has a consumer", names).await;
+    jetstream
+        .api(&format!("CONSUMER.PAUSE.WS_endpoint.{consumer}"), json!({"pause_until": "2200-01-01T00:00:00Z"}))
+        .await;
+    hub.apply(&[releasing(true, &tuning), billing]).await;
+
+    receiver.wait_for_bodies(0..1).await;
+    assert!(restarts(&hub, BROKER, "stalled").await > 0);
+}

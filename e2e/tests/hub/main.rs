@@ -7,6 +7,7 @@ mod delivery;
 mod demo;
 mod errors;
 mod fields;
+mod formats;
 mod holding;
 mod idempotency;
 mod import;

@@ -94,3 +94,18 @@ async fn a_destination_made_durable_delivers_its_backlog_and_keeps_what_fails_fr
     receiver.wait_for_bodies(["new"]).await;
     assert_eq!(hub.metrics().await.count("dropped_messages_total", &[]), 0);
 }
+
+#[tokio::test]
+async fn a_backlog_made_durable_is_probed_by_a_new_owner() {
+    let receiver = Receiver::answering(|_| Reply::status(503)).await;
+    let mut hub = Hub::separate(&[receiver.destination("a", json!({"durable": false, "suspend": true}))]).await;
+    post_numbers(&hub, 0..20).await;
+    hub.apply(&[receiver.destination("a", json!({"offlineRetry": "200ms"}))]).await;
+    hub.wait_for_state("a", "Offline").await;
+
+    hub.dispatchers[0].stop().await;
+    receiver.answer_status(200);
+    hub.dispatchers[0].restart();
+    hub.wait_for_queues("a", [0, 0, 0]).await;
+    assert_eq!(receiver.successes(), 20);
+}

@@ -197,3 +197,44 @@ async fn a_queue_that_holds_more_than_its_new_size_is_left_in_peace() {
     let update = tokio::time::timeout(ms(4000), futures::StreamExt::next(&mut updates)).await;
     assert!(update.is_err(), "the stream is still being updated");
 }
+
+#[tokio::test]
+async fn a_message_stored_under_a_higher_max_payload_is_still_delivered() {
+    let receiver = Receiver::start().await;
+    let mut hub = Hub::separate(&[receiver.destination("a", json!({"suspend": true}))]).await;
+    hub.sender().post(vec![b'x'; 3 << 20]).await.accepted();
+
+    let nats = hub.nats();
+    let path = nats.folder().join("nats-0.conf");
+    let lowered = std::fs::read_to_string(&path).unwrap().replace("max_payload: 8MB", "max_payload: 1MB");
+    std::fs::write(path, lowered).unwrap();
+    nats.nodes[0].stop().await;
+    nats.nodes[0].restart();
+    nats.ready().await;
+
+    hub.apply(&[receiver.destination("a", json!({}))]).await;
+    assert_eq!(receiver.wait_for(1).await[0].body.len(), 3 << 20);
+    hub.wait_for_status("the limit is lowered", |status| status["maxBodySize"].as_u64() < Some(1 << 20)).await;
+}
+
+#[tokio::test]
+async fn a_config_too_large_for_one_part_reaches_the_pods_and_old_parts_are_removed() {
+    let (receiver, mut random) = (Receiver::start().await, fastrand::Rng::with_seed(1));
+    let mut noisy = |name: &str| {
+        let mut value = || (0..4000).map(|_| random.alphanumeric()).collect::<String>();
+        let headers: serde_json::Map<_, _> = (0..20).map(|n| (format!("x-{n}"), value().into())).collect();
+        receiver.destination(name, json!({"headers": headers}))
+    };
+    let manifests = ["a", "b", "c", "d"].map(&mut noisy);
+    let hub = Hub::separate(&manifests).await;
+    let jetstream = hub.jetstream().await;
+    let parts = async || jetstream.api("STREAM.INFO.KV_WS_config", Value::Null).await["state"]["messages"].as_u64();
+    assert!(parts().await > Some(1));
+
+    hub.sender().post("m").await.accepted();
+    let received = receiver.wait_for(4).await;
+    assert!(received.iter().any(|request| request.header("x-19") == manifests[3]["spec"]["headers"]["x-19"].as_str()));
+
+    hub.apply(&[receiver.destination("a", json!({}))]).await;
+    eventually("only the current config is left", async || parts().await == Some(1)).await;
+}

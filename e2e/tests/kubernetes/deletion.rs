@@ -76,3 +76,22 @@ async fn no_accepted_message_is_lost_when_a_destination_is_deleted_under_load() 
     tokio::join!(load, deletion);
     leaving.wait_for_bodies(promised).await;
 }
+
+#[tokio::test]
+async fn deleting_a_namespace_waits_for_nothing_and_purges_nothing() {
+    let namespace = Namespace::create().await;
+    let down = Receiver::stopped();
+    let manifests =
+        [down.destination("purging", json!({"deletionPolicy": "Purge"})), down.destination("blocking", json!({}))];
+    let hub = namespace.hub().start(&manifests).await;
+    hub.sender().post_many(5, |number| number.to_string()).await;
+
+    // With no controller manager, the namespace stays terminating and its contents are deleted by hand.
+    namespace.kubectl(&["delete", "namespace", &namespace.name, "--wait=false"]).await.success();
+    for name in ["purging", "blocking"] {
+        namespace.delete(name).await;
+        namespace.wait_until_gone(name).await;
+    }
+    let status = hub.wait_for_status("both are orphaned", |status| status["orphanedQueues"][1].is_object()).await;
+    assert_eq!([0, 1].map(|n| status["orphanedQueues"][n]["queued"].as_u64()), [Some(5); 2]);
+}

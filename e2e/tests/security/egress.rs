@@ -1,7 +1,9 @@
 //! Egress rules, enforced against the tests' own loopback receivers.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, settings};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use waystation_e2e::{Authority, Hub, Receiver, settings};
 
 use crate::support::{assert_nothing_more_arrives, offline_cause, to};
 
@@ -91,4 +93,32 @@ async fn proxy_variables_in_the_environment_are_ignored() {
 
     receiver.wait_for_bodies(["direct"]).await;
     assert_eq!(proxy.connections(), 0);
+}
+
+#[tokio::test]
+async fn https_goes_through_a_proxy_in_a_tunnel_with_the_proxys_credentials() {
+    let authority = Authority::generate();
+    let receiver = Receiver::start_tls(&authority.issue_for_loopback(), None).await;
+    let (proxy, target) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), receiver.address());
+    let hub = Hub::builder()
+        .flags("dispatcher", &["--proxy", &format!("http://user:pass@{}", proxy.local_addr().unwrap())])
+        .env("SSL_CERT_FILE", authority.path())
+        .start(&[to("billing", &receiver, json!({}))])
+        .await;
+    hub.sender().post("m").await.accepted();
+
+    let tunnel = async {
+        let (mut client, mut head) = (proxy.accept().await.unwrap().0, Vec::new());
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(client.read_u8().await.unwrap());
+        }
+        let head = String::from_utf8(head).unwrap();
+        assert!(head.starts_with(&format!("CONNECT {target} ")) && head.contains("Basic dXNlcjpwYXNz"), "{head}");
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.unwrap();
+        _ = tokio::io::copy_bidirectional(&mut client, &mut TcpStream::connect(target).await.unwrap()).await;
+    };
+    tokio::select! {
+        () = tunnel => panic!("the tunnel closed before the message arrived"),
+        received = receiver.wait_for(1) => assert_eq!(received[0].header("proxy-authorization"), None),
+    }
 }
