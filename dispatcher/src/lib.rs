@@ -2,7 +2,8 @@
 //!
 //! - `supervisor` claims this pod's share of the destinations (`spread`), and runs a `worker` for each.
 //! - A worker is a thin shell around `schedule`, which makes every decision and does no I/O.
-//! - `courier` makes one attempt, and `broker` releases the endpoint queue.
+//! - `courier` makes one attempt over a connection from `pool` and `dial`, and
+//!   `broker` releases the endpoint queue.
 
 mod broker;
 mod budget;
