@@ -32,8 +32,6 @@ enum Input {
     Scanned(storage::Scan),
     /// The message that a `cancel` command names has been read.
     ToCancel((Queue, Position), Option<Record>),
-    /// Acknowledgements have been sent.
-    Nothing,
 }
 
 struct Worker {

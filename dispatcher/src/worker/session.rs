@@ -12,6 +12,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
+use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 use waystation_queue::control::{Answer, Command, Responder};
@@ -54,6 +55,8 @@ pub(super) struct Session<'a> {
     inputs: mpsc::UnboundedReceiver<Input>,
     requests: FuturesUnordered<BoxFuture<'static, Sent>>,
     calls: FuturesUnordered<BoxFuture<'static, Input>>,
+    /// Those that found the connection's buffer full.
+    acknowledgements: FuturesUnordered<BoxFuture<'static, ()>>,
     cancels: HashMap<(Queue, Position), Responder>,
     watchdog: Watchdog,
     /// Nothing is polled before the first scan has shown which keys are blocked.
@@ -81,6 +84,7 @@ impl<'a> Session<'a> {
             inputs,
             requests: FuturesUnordered::new(),
             calls: FuturesUnordered::new(),
+            acknowledgements: FuturesUnordered::new(),
             cancels: HashMap::new(),
             watchdog: Watchdog::default(),
             begun: false,
@@ -131,6 +135,7 @@ impl<'a> Session<'a> {
                     }
                 }
                 (command, responder) = self.worker.commands.next() => self.obey(command, responder),
+                Some(()) = self.acknowledgements.next() => {}
                 Some(sent) = self.requests.next() => self.sent(sent),
                 Some(input) = self.calls.next() => self.take(input),
                 Some(input) = self.inputs.recv() => self.take(input),
@@ -214,12 +219,16 @@ impl<'a> Session<'a> {
         if let Some(last) = receipts.last() {
             self.last_acknowledged = Some(last.clone());
             let queue = self.worker.target.queues.stream(Queue::Queue).clone();
-            self.calls.push(Box::pin(async move {
+            // The runtime rations a task's work, and a busy worker's requests would use up the ration. Acknowledgements
+            // would then fall ever further behind, and a crash or a handover would repeat all of their messages.
+            let mut sending = Box::pin(unconstrained(async move {
                 for receipt in receipts {
                     queue.acknowledge(receipt).await;
                 }
-                Input::Nothing
             }));
+            if (&mut sending).now_or_never().is_none() {
+                self.acknowledgements.push(sending);
+            }
         }
         for (at, cancellation) in self.worker.schedule.cancellations() {
             let answer = match cancellation {
@@ -281,7 +290,6 @@ impl<'a> Session<'a> {
                     None => self.cancels.remove(&(queue, position)).into_iter().for_each(|r| r.answer(Answer::Gone)),
                 };
             }
-            Input::Nothing => return,
         };
         self.worker.schedule.handle(event, now);
     }
@@ -346,7 +354,7 @@ impl<'a> Session<'a> {
         let Some(last) = self.last_acknowledged.take() else { return };
         let queue = self.worker.target.queues.stream(Queue::Queue);
         let confirmed = async {
-            while let Some(Some(_)) = self.calls.next().now_or_never() {}
+            while self.acknowledgements.next().await.is_some() {}
             queue.await_removal(last).await
         };
         _ = timeout(Duration::from_secs(2), confirmed).await;

@@ -194,3 +194,23 @@ async fn a_live_pods_slow_request_is_never_restarted() {
     assert_eq!(receiver.count(), 1);
     assert_eq!(hub.metrics().await.count("worker_restarts_total", &[("destination", "slow")]), 0);
 }
+
+#[tokio::test]
+async fn a_handover_in_the_middle_of_a_drain_at_full_speed_repeats_nothing() {
+    let receiver = Receiver::start().await;
+    let manifests = |suspend| {
+        [lease(ENDLESS_LEASE), to("billing", &receiver, json!({"suspend": suspend, "dispatcher": {"handlers": 256}}))]
+    };
+    let mut hub = Hub::builder().separate(1, 4).start(&manifests(true)).await;
+    hub.sender().post_many(12_000, |number| number.to_string()).await;
+    hub.write(&manifests(false)).await;
+
+    for _ in 0..3 {
+        let (leaving, before) = (owner(&mut hub, "billing").await, receiver.count());
+        eventually("the drain is under way", async || receiver.count() >= (before + 1000).min(12_000)).await;
+        assert!(hub.dispatchers[leaving].stop().await.success());
+    }
+    receiver.wait_for_bodies(0..12_000).await;
+    hub.wait_for_queues("billing", [0, 0, 0]).await;
+    assert_eq!(receiver.count(), 12_000);
+}
