@@ -26,7 +26,7 @@ hub: build
 receivers: build
 	$(DEBUG)/demo receivers
 
-test:
+test: build
 	scripts/tools.sh
 	cargo test --workspace --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
