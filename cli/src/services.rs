@@ -154,15 +154,7 @@ fn serve_member_health(
     serve_health(common, move || member.is_ready() && !stop.is_cancelled())
 }
 
-/// On a machine whose cores are all busy, a thread that takes the core at every wake-up handles one message each
-/// time. One that waits its turn finds many, and uses a fifth less CPU for each. With a core free it does not wait.
-fn work_in_batches() {
-    #[cfg(target_os = "linux")]
-    let _ = scheduler::set_self_policy(scheduler::Policy::Batch, 0);
-}
-
 pub(crate) async fn ingest(args: IngestArgs) -> anyhow::Result<()> {
-    work_in_batches();
     let stop = begin(&args.common)?;
     let listener = listen_widely("--listen", args.ingest.listen, INGEST_PORT)?;
     let member = join(&args.common, Role::Ingest).await?;
@@ -173,7 +165,6 @@ pub(crate) async fn ingest(args: IngestArgs) -> anyhow::Result<()> {
 }
 
 pub(crate) async fn dispatcher(args: DispatcherArgs) -> anyhow::Result<()> {
-    work_in_batches();
     let (stop, options) = (begin(&args.common)?, args.dispatcher.options()?);
     let member = join(&args.common, Role::Dispatcher).await?;
     let _health = serve_member_health(&args.common, &member, &stop)?;
