@@ -8,6 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use cel::common::ast::{EntryExpr, Expr, IdedExpr};
 use cel::{Context, Env, Program, Value};
 
+use super::document::{self, Members};
 use super::fields::header_text;
 use super::{Fields, json};
 use crate::text::clip;
@@ -31,6 +32,7 @@ pub(super) struct Expression {
     pub source: String,
     program: Program,
     variables: Vec<&'static str>,
+    pub members: Members,
     nested_macros: usize,
 }
 
@@ -71,8 +73,8 @@ impl Expression {
         })?;
         let mut survey = Survey::default();
         survey.visit(program.expression(), 0, 0)?;
-        let Survey { variables, nested_macros, .. } = survey;
-        Ok(Self { source: source.into(), program, variables, nested_macros })
+        let Survey { variables, members, nested_macros, .. } = survey;
+        Ok(Self { source: source.into(), program, variables, members, nested_macros })
     }
 
     pub(super) fn reads(&self, variable: &str) -> bool {
@@ -121,7 +123,7 @@ impl Bindings {
             "body" => match json::measure(fields.text()).filter(|shape| shape.values <= MOST_VALUES) {
                 Some(shape) => {
                     self.widest = shape.widest;
-                    serde_json::from_str(fields.text()).map_or(Value::Null, from_json)
+                    document::build(fields.text(), &fields.plan.members)
                 }
                 None => Value::Null,
             },
@@ -135,30 +137,11 @@ impl Bindings {
     }
 }
 
-/// Whole numbers become `int`, so that `body.count + 1` works as its author expects.
-fn from_json(value: serde_json::Value) -> Value {
-    use serde_json::Value as Json;
-    match value {
-        Json::Null => Value::Null,
-        Json::Bool(value) => value.into(),
-        Json::String(text) => text.into(),
-        Json::Number(n) => n
-            .as_i64()
-            .map(Value::Int)
-            .or(n.as_u64().map(Value::UInt))
-            .or(n.as_f64().map(Value::Float))
-            .unwrap_or(Value::Null),
-        Json::Array(list) => Value::List(Arc::new(list.into_iter().map(from_json).collect())),
-        Json::Object(map) => {
-            map.into_iter().map(|(key, value)| (key, from_json(value))).collect::<HashMap<_, _>>().into()
-        }
-    }
-}
-
 /// A walk over an expression that finds what it reads, and refuses what could cost too much.
 #[derive(Default)]
 struct Survey {
     variables: Vec<&'static str>,
+    members: Members,
     locals: Vec<String>,
     nested_macros: usize,
 }
@@ -169,7 +152,14 @@ impl Survey {
             return Err(format!("nests more than {DEEPEST} levels deep"));
         }
         let children: Vec<&IdedExpr> = match &node.expr {
-            Expr::Ident(name) => return self.name(name),
+            Expr::Ident(name) => {
+                self.members.all |= self.is_body(node);
+                return self.name(name);
+            }
+            Expr::Select(select) if depth < DEEPEST && self.is_body(&select.operand) => {
+                self.members.named.insert(select.field.clone());
+                return self.name("body");
+            }
             Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
             Expr::List(list) => list.elements.iter().collect(),
             Expr::Select(select) => vec![&select.operand],
@@ -196,6 +186,10 @@ impl Survey {
             Expr::Literal(_) | Expr::Unspecified => Vec::new(),
         };
         children.into_iter().try_for_each(|child| self.visit(child, depth + 1, macros))
+    }
+
+    fn is_body(&self, node: &IdedExpr) -> bool {
+        matches!(&node.expr, Expr::Ident(name) if name == "body" && !self.locals.contains(name))
     }
 
     fn name(&mut self, name: &str) -> Result<(), String> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
+use super::document::Members;
 use super::expression::Scope;
 use super::source::Path;
 use super::{Source, body, canonical, json, xml};
@@ -32,6 +33,8 @@ pub(super) struct Plan {
     json: Vec<Path>,
     xml: Vec<Path>,
     forms: Vec<(String, Vec<Path>)>,
+    /// What expressions read of `body`.
+    pub members: Members,
     pub reads_body: bool,
 }
 
@@ -45,7 +48,9 @@ impl Plan {
             reads_ids |= matches!(source, Source::Field(_));
             plan.add(source);
         }
-        let reads_body = plan.reads_body || reads_ids || destinations.iter().any(|d| d.filter.reads_json());
+        let expressions = destinations.iter().flat_map(|destination| destination.filter.expressions());
+        expressions.for_each(|expression| plan.members.add(&expression.members));
+        let reads_body = plan.reads_body || reads_ids || !plan.members.is_empty();
         company.iter().chain(&application).for_each(|source| plan.add(source));
         Self { company, application, idempotency_key, reads_body, ..plan }
     }
@@ -74,7 +79,7 @@ type Found = Vec<Option<String>>;
 
 pub struct Fields<'a> {
     pub(super) request: Request<'a>,
-    plan: &'a Plan,
+    pub(super) plan: &'a Plan,
     text: OnceCell<Option<Cow<'a, str>>>,
     json: OnceCell<Found>,
     xml: OnceCell<Found>,

@@ -87,8 +87,11 @@ impl Filter {
         })
     }
 
-    pub(super) fn reads_json(&self) -> bool {
-        self.include.iter().chain(&self.exclude).any(|c| matches!(c, Criterion::Cel(cel) if cel.reads("body")))
+    pub(super) fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.include.iter().chain(&self.exclude).filter_map(|criterion| match criterion {
+            Criterion::Cel(expression) => Some(&**expression),
+            _ => None,
+        })
     }
 }
 

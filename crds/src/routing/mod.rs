@@ -1,6 +1,7 @@
 //! Which destinations get a message, and under which ordering key.
 
 mod body;
+mod document;
 mod expression;
 mod fields;
 mod filter;

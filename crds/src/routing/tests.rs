@@ -88,6 +88,31 @@ fn expressions_see_every_variable_and_a_failure_is_no_match() {
     assert_eq!(routing, Routing { matches: vec![Match { destination: 0, key: None }], errors: vec![1, 2] });
 }
 
+fn verdict(expressions: &[&str], body: &str) -> Verdict {
+    let router = router(expressions.iter().map(|cel| json!({"include": [{"cel": cel}]})));
+    router.explain(&router.fields(request(&headers(&[]), body.as_bytes()))).remove(0)
+}
+
+#[test]
+fn an_expression_sees_all_that_it_reads_of_the_body() {
+    let body = r#"{"a":0,"a":1,"b":{"c":[-2,2.5,null,"\u00e9"]},"big":18446744073709551615,"on":true}"#;
+    for cel in [
+        "body.a == 1 && type(body.a) == int && type(body.big) == uint && body.on",
+        "has(body.b) && !has(body.c) && body.b.c == [-2, 2.5, null, 'é']",
+        "body.a == 1 && size(body) == 4",
+        "body['b'].c[0] == -2 && 'on' in body",
+        "body.exists(name, name == 'big')",
+        "[body.b].all(body, has(body.c)) && body.on",
+    ] {
+        assert_eq!(verdict(&[cel], body), Verdict { included_by: Some(0), ..Verdict::default() }, "{cel}");
+    }
+}
+
+#[test]
+fn no_member_name_makes_a_string_into_a_document() {
+    assert!(verdict(&["type(body) == map"], r#"{"$serde_json::private::RawValue":"[1]"}"#).matches());
+}
+
 #[test]
 fn costly_or_misspelt_expressions_are_refused() {
     let nested = "body.all(a, body.all(b, body.all(c, true)))";
@@ -121,6 +146,19 @@ fn entries() -> impl Strategy<Value = Entries> {
 
 proptest! {
     #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn what_other_filters_read_changes_no_verdict(
+        members in prop::collection::vec((
+            "[abc]",
+            prop::sample::select(vec!["1", "[1]", r#"{"a":1}"#, r#""x""#, "1e999", r#"["\ud800"]"#, "[1,]"]),
+        ), 0..4),
+        cel in prop::sample::select(vec!["body.a == 1", "has(body.a)", "body.b.a == body.a", "body.c.all(x, x == 1)"]),
+    ) {
+        let members: Vec<_> = members.iter().map(|(name, value)| format!(r#""{name}":{value}"#)).collect();
+        let body = format!("{{{}}}", members.join(","));
+        prop_assert_eq!(verdict(&[cel], &body), verdict(&[cel, "size(body) > 0"], &body));
+    }
 
     #[test]
     fn the_router_agrees_with_a_plain_reading_of_the_rules(
