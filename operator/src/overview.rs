@@ -9,8 +9,9 @@ use waystation_queue::{Board, Config, ENDPOINT, Entry, Hold, Nats, PRESENCE, Que
 use crate::admin::api::{DestinationStatus, EndpointStatus, HubStatus, PodStatus, QueueUse};
 use crate::plan::id_of;
 use crate::provision::Streams;
+use crate::resources::{Finding, Reason};
 
-/// The conditions of the destinations are left for the caller to fill in.
+/// The conditions of destinations that are not draining are left for the caller to fill in.
 pub(crate) fn assemble(nats: &Nats, snapshot: &Snapshot, streams: &Streams, board: &Board) -> HubStatus {
     let settings = Settings::compile(&snapshot.settings).unwrap_or_default();
     let view = View { nats, streams, board, settings: &settings };
@@ -76,7 +77,7 @@ impl View<'_> {
             Queue::ALL.into_iter().filter_map(|queue| Some((queue, self.queue_use(&queues, queue)?))).collect();
         let [queued, retrying, dead_letters] = Queue::ALL.map(|queue| uses.get(&queue).map_or(0, |used| used.messages));
         let waiting = uses.iter().filter(|(queue, _)| **queue != Queue::Dead);
-        Some(DestinationStatus {
+        let mut status = DestinationStatus {
             id: id.to_string(),
             namespace: entry.namespace.clone(),
             name: entry.name.clone(),
@@ -92,8 +93,26 @@ impl View<'_> {
             next_probe: next_probe.map(|time| time.to_string()),
             queues: uses,
             ..DestinationStatus::default()
-        })
+        };
+        if entry.draining {
+            let Finding { reason, message } = draining(&status, entry);
+            (status.reason, status.message) = (reason.label(), message);
+        }
+        Some(status)
     }
+}
+
+pub(crate) fn draining(destination: &DestinationStatus, entry: &Entry) -> Finding {
+    let obstacle =
+        destination.blocked_by.as_deref().or((entry.spec.suspend == Some(true)).then_some("it is suspended"));
+    let obstacle = obstacle.map(|obstacle| format!("; {obstacle}")).unwrap_or_default();
+    let DestinationStatus { id, queued, retrying, .. } = destination;
+    Reason::Draining.because(format!(
+        "deletion waits for {} messages ({queued} queued, {retrying} retrying){obstacle}; to discard them, \
+         run `waystation purge '{}' --queue all` or set deletionPolicy: Purge",
+        queued + retrying,
+        id.replace('\'', r"'\''"),
+    ))
 }
 
 fn orphans(snapshot: &Snapshot, streams: &Streams) -> Vec<OrphanedQueues> {

@@ -264,7 +264,7 @@ impl Reconciler {
             let Some(&place) = places.get(id.as_str()) else { continue };
             holders.insert(entry.uid.clone(), place);
             if entry.draining {
-                findings.insert(entry.uid.clone(), draining(&status.destinations[place], entry));
+                findings.insert(entry.uid.clone(), overview::draining(&status.destinations[place], entry));
             }
             let is_routed = self.routed >= entry.since;
             findings
@@ -316,17 +316,4 @@ fn ready(destination: &DestinationStatus) -> Finding {
         );
     }
     Reason::Ready.because(message)
-}
-
-fn draining(destination: &DestinationStatus, entry: &Entry) -> Finding {
-    let obstacle =
-        destination.blocked_by.as_deref().or((entry.spec.suspend == Some(true)).then_some("it is suspended"));
-    let obstacle = obstacle.map(|obstacle| format!("; {obstacle}")).unwrap_or_default();
-    let DestinationStatus { id, queued, retrying, .. } = destination;
-    Reason::Draining.because(format!(
-        "deletion waits for {} messages ({queued} queued, {retrying} retrying){obstacle}; to discard them, \
-         run `waystation purge '{}' --queue all` or set deletionPolicy: Purge",
-        queued + retrying,
-        id.replace('\'', r"'\''"),
-    ))
 }

@@ -40,8 +40,11 @@ pub(super) async fn status(State(hub): State<Arc<Hub>>) -> Json<HubStatus> {
     for Verdict { namespace, name, id, reason, message } in verdicts {
         let is_same = |d: &DestinationStatus| (&d.namespace, &d.name, &d.id) == (&namespace, &name, &id);
         let place = status.destinations.iter().position(is_same);
-        // A verdict can be a moment older than the queues.
-        if place.is_none() && [Reason::Ready, Reason::Draining].iter().any(|known| known.label() == reason) {
+        // A verdict can be a moment older than the queues, which alone say whether a destination is draining or gone.
+        let is_leaving = place.map_or(reason == Reason::Ready.label(), |place| {
+            status.destinations[place].reason == Reason::Draining.label()
+        });
+        if is_leaving || reason == Reason::Draining.label() {
             continue;
         }
         let destination = match place {
