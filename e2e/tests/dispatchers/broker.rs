@@ -1,7 +1,10 @@
 //! The dispatcher parameters as they apply to the worker that releases the endpoint queue.
 
+use std::time::{Duration, Instant};
+
+use futures::StreamExt;
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, eventually, settings};
+use waystation_e2e::{Hub, PATIENCE, Receiver, eventually, settings};
 
 use crate::support::{claimed, claims_settle, post_numbers, restarts, to};
 
@@ -60,6 +63,30 @@ async fn the_broker_reads_held_messages_again_by_the_memory_queue_refresh_rate()
     receiver.wait_for_bodies([1, 2, 3, 4, 6].map(body)).await;
     hub.wait_for_queues("billing", [0, 0, 0]).await;
     assert_eq!(receiver.count(), 5);
+}
+
+#[tokio::test]
+async fn the_broker_tries_a_full_queue_again_by_the_probe_settings() {
+    let receiver = Receiver::start().await;
+    let tiny = to("billing", &receiver, json!({"suspend": true, "storage": {"queue": "12Ki"}}));
+    let tuning = json!({"offlineProbe": "Backoff", "scanInterval": "100ms", "pingRate": 1000});
+    let probing =
+        |release| settings(json!({"dispatchFromEndpoint": release, "offlineRetry": "50ms", "dispatcher": tuning}));
+    let mut hub = Hub::builder().separate(1, 0).start(&[probing(false), tiny.clone()]).await;
+    hub.sender().post_many(2, |number| format!("{number:8192}")).await;
+    hub.apply(&[probing(true), tiny]).await;
+
+    // With the operator gone, only the broker asks how full the queue is. A worker's scans ask for its subjects.
+    hub.main().stop().await;
+    let jetstream = hub.jetstream().await;
+    let queue = jetstream.stream_name("billing", "queue").await;
+    let requests = jetstream.client.subscribe(format!("$JS.API.STREAM.INFO.{queue}")).await.unwrap();
+    hub.add_dispatcher().await;
+
+    let probes = requests.filter(|request| std::future::ready(request.payload.is_empty())).map(|_| Instant::now());
+    let times: Vec<_> = tokio::time::timeout(PATIENCE, probes.take(4).collect()).await.expect("four probes");
+    // Each wait is 2 s by now. Without `Backoff` or `pingRate`, the three together would be under 1.5 s.
+    assert!(times[3] - times[0] > Duration::from_secs(3), "{times:?}");
 }
 
 #[tokio::test]
