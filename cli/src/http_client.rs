@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
-pub(crate) const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Connection {
     sender: SendRequest<Full<Bytes>>,
@@ -32,7 +32,7 @@ impl Connection {
         let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http") | None));
         let authority = uri.as_ref().and_then(Uri::authority).context("not an http URL")?;
         let address = (authority.host().trim_matches(['[', ']']), authority.port_u16().unwrap_or(80));
-        let socket = tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect(address)).await??;
+        let socket = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
         Self::over(socket, authority.as_str()).await
     }
 
@@ -52,7 +52,7 @@ pub(crate) async fn healthcheck(url: &str) -> anyhow::Result<()> {
         let path = url.parse::<Uri>()?.path_and_query().map_or("/".into(), ToString::to_string);
         Connection::to(url).await?.send(Request::get(path), Vec::new()).await
     };
-    match tokio::time::timeout(CONNECT_PATIENCE, get).await?.with_context(|| url.to_owned())? {
+    match tokio::time::timeout(CONNECT_TIMEOUT, get).await?.with_context(|| url.to_owned())? {
         (status, _) if status.is_success() => Ok(()),
         (status, _) => bail!("{url} answered {status}"),
     }

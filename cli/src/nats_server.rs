@@ -18,7 +18,7 @@ const MISSING: &str = "cannot find nats-server (2.10 or later). Install it from 
     package manager (apt install nats-server, brew install nats-server), name it with --nats-server, or use a running \
     one with --nats-url";
 const POLL: Duration = Duration::from_millis(20);
-const STOP_PATIENCE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct NatsServer {
     program: PathBuf,
@@ -63,7 +63,7 @@ impl NatsServer {
     pub(crate) async fn stop(mut self) {
         if let Some(pid) = self.child.id() {
             _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM);
-            _ = timeout(STOP_PATIENCE, self.child.wait()).await;
+            _ = timeout(STOP_TIMEOUT, self.child.wait()).await;
         }
     }
 }
@@ -137,7 +137,7 @@ async fn take_over(folder: &Path) -> anyhow::Result<File> {
             info!(pid, "stopping the nats-server that an earlier run left behind");
             asked = kill(Pid::from_raw(pid), Signal::SIGTERM).is_ok();
         }
-        if started.elapsed() > STOP_PATIENCE {
+        if started.elapsed() > STOP_TIMEOUT {
             bail!("an earlier nats-server is still using {}: stop it first", folder.display());
         }
         sleep(POLL).await;

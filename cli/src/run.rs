@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 use waystation_operator::files::Manifests;
 use waystation_operator::{Hub, admin};
-use waystation_queue::{Board, Nats, Role};
+use waystation_queue::{ClusterState, Nats, Role};
 
 use crate::nats_server::NatsServer;
 use crate::services::{self, INGEST_PORT, METRICS_PORT, listen};
@@ -133,10 +133,10 @@ async fn prepare(nats: &Nats, hub: &Hub, manifests: &Manifests, purge: bool, own
         bail!("{}put it back to deliver them, or start with --purge-removed to delete them", lines.collect::<String>());
     }
     // No other pod can be using this NATS, so the leases of a run that was killed need not be waited for.
-    let mut board = Board::new(nats).await?;
-    if owns_nats && board.refresh().await.is_ok() {
-        for (pod, _) in board.pods() {
-            board.revoke(pod).await?;
+    let mut cluster = ClusterState::new(nats).await?;
+    if owns_nats && cluster.refresh().await.is_ok() {
+        for (pod, _) in cluster.pods() {
+            cluster.revoke(pod).await?;
         }
     }
     Ok(())

@@ -5,22 +5,19 @@
 //! - `courier` makes one attempt over a connection from `pool` and `dial`, and
 //!   `broker` releases the endpoint queue.
 
-mod broker;
 mod budget;
-mod courier;
-mod dial;
+mod http;
 mod metrics;
-mod pool;
+mod ownership;
 mod recent;
+mod release;
 mod schedule;
-mod spread;
-mod supervisor;
 mod watchdog;
 mod worker;
 
 use std::time::Duration;
 
-pub use supervisor::run;
+pub use ownership::run;
 
 /// The settings of one dispatcher pod. Has no `Debug`, since the proxy's URL may hold a password.
 #[derive(Clone)]

@@ -4,13 +4,13 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
-use waystation_queue::Fate;
+use waystation_queue::DeadReason;
 use waystation_queue::metrics::{REQUEST_BUCKETS, counter, gauge, histogram};
 
 use crate::schedule::Outcome;
 use crate::watchdog::Rebuild;
 
-const FATES: [Fate; 3] = [Fate::GaveUp, Fate::Cancelled, Fate::Unreadable];
+const DEAD_REASONS: [DeadReason; 3] = [DeadReason::GaveUp, DeadReason::Cancelled, DeadReason::Unreadable];
 const LAG_BUCKETS: [f64; 17] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, 86400.0, 604800.0,
 ];
@@ -47,7 +47,7 @@ pub(crate) struct Meters {
 impl Meters {
     pub(crate) fn new(id: &str) -> Self {
         introduce_restarts(id);
-        FATES.iter().for_each(|fate| _ = DEAD_LETTERS.with_label_values(&[id, fate.label()]));
+        DEAD_REASONS.iter().for_each(|dead_reason| _ = DEAD_LETTERS.with_label_values(&[id, dead_reason.label()]));
         let attempts =
             Outcome::LABELS.map(|r| (ATTEMPTS.with_label_values(&[id, r]), DURATION.with_label_values(&[id, r])));
         let [in_flight, online, blocked_keys] = GAUGES.each_ref().map(|gauge| gauge.with_label_values(&[id]));
@@ -70,8 +70,8 @@ impl Drop for Meters {
     }
 }
 
-pub(crate) fn dead_letter(id: &str, fate: Fate) {
-    DEAD_LETTERS.with_label_values(&[id, fate.label()]).inc();
+pub(crate) fn dead_letter(id: &str, dead_reason: DeadReason) {
+    DEAD_LETTERS.with_label_values(&[id, dead_reason.label()]).inc();
 }
 
 pub(crate) fn introduce_restarts(id: &str) {
@@ -83,6 +83,6 @@ pub(crate) fn forget(id: &str) {
         _ = (ATTEMPTS.remove_label_values(&[id, result]), DURATION.remove_label_values(&[id, result]));
     }
     Rebuild::LABELS.iter().for_each(|reason| _ = RESTARTS.remove_label_values(&[id, reason]));
-    FATES.iter().for_each(|fate| _ = DEAD_LETTERS.remove_label_values(&[id, fate.label()]));
+    DEAD_REASONS.iter().for_each(|dead_reason| _ = DEAD_LETTERS.remove_label_values(&[id, dead_reason.label()]));
     _ = LAG.remove_label_values(&[id]);
 }

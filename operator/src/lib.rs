@@ -4,15 +4,11 @@
 //! brings the streams in line (`provision`), publishes the config and reports. [`admin`] serves the operating commands.
 
 pub mod admin;
-mod credentials;
 pub mod files;
-mod hold;
 pub mod kubernetes;
 mod metrics;
 mod overview;
-mod plan;
-mod provision;
-mod reconciler;
+mod reconcile;
 mod resources;
 
 use std::sync::Arc;

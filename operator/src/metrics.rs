@@ -9,8 +9,8 @@ use waystation_queue::metrics::{self, Dropped, REQUEST_BUCKETS, counter, gauge, 
 use waystation_queue::{ENDPOINT, Role};
 
 use crate::admin::api::{HubStatus, QueueUse};
-use crate::provision::DELETED;
-use crate::reconciler::Outcome;
+use crate::reconcile::Outcome;
+use crate::reconcile::provision::DELETED;
 use crate::resources::Finding;
 
 static RECONCILES: LazyLock<IntCounterVec> =

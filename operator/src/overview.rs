@@ -1,22 +1,22 @@
-//! The hub's state, put together from the config, the streams and the board.
+//! The hub's state, put together from the config, the streams and the cluster.
 
 use std::collections::{BTreeMap, HashSet};
 
 use waystation_crds::config::Settings;
 use waystation_crds::resource::{OrphanedQueues, State};
-use waystation_queue::{Board, Config, ENDPOINT, Entry, Hold, Nats, PRESENCE, Queue, Queues, Role, Snapshot};
+use waystation_queue::{ClusterState, Config, ENDPOINT, Entry, Hold, Nats, PRESENCE, Queue, Queues, Role, Snapshot};
 
 use crate::admin::api::{DestinationStatus, EndpointStatus, HubStatus, PodStatus, QueueUse};
-use crate::plan::id_of;
-use crate::provision::Streams;
+use crate::reconcile::plan::id_of;
+use crate::reconcile::provision::Streams;
 use crate::resources::{Finding, Reason};
 
 /// The conditions of destinations that are not draining are left for the caller to fill in.
-pub(crate) fn assemble(nats: &Nats, snapshot: &Snapshot, streams: &Streams, board: &Board) -> HubStatus {
+pub(crate) fn assemble(nats: &Nats, snapshot: &Snapshot, streams: &Streams, cluster: &ClusterState) -> HubStatus {
     let settings = Settings::compile(&snapshot.settings).unwrap_or_default();
-    let view = View { nats, streams, board, settings: &settings };
+    let view = View { nats, streams, cluster, settings: &settings };
     let endpoint = view.queue_use(&Queues::endpoint(nats), Queue::Queue).unwrap_or_default();
-    let live = board.pods().filter(|(_, pod)| !pod.has_lapsed() && pod.age <= PRESENCE);
+    let live = cluster.pods().filter(|(_, pod)| !pod.has_lapsed() && pod.age <= PRESENCE);
     let mut status = HubStatus {
         hub_name: settings.hub_name.clone().unwrap_or_else(|| snapshot.generated_name.clone()),
         max_body_size: Config::body_limit(&settings, nats),
@@ -27,7 +27,7 @@ pub(crate) fn assemble(nats: &Nats, snapshot: &Snapshot, streams: &Streams, boar
             capacity_bytes: endpoint.capacity_bytes,
             oldest_age_seconds: endpoint.oldest_age_seconds,
             owner: view.owner(ENDPOINT),
-            release_blocked_by: board.report(ENDPOINT).blocked.filter(|_| endpoint.messages > 0),
+            release_blocked_by: cluster.report(ENDPOINT).blocked.filter(|_| endpoint.messages > 0),
         },
         destinations: snapshot.destinations.iter().filter_map(|entry| view.destination(entry)).collect(),
         orphaned_queues: orphans(snapshot, streams),
@@ -45,7 +45,7 @@ pub(crate) fn assemble(nats: &Nats, snapshot: &Snapshot, streams: &Streams, boar
 struct View<'a> {
     nats: &'a Nats,
     streams: &'a Streams,
-    board: &'a Board,
+    cluster: &'a ClusterState,
     settings: &'a Settings,
 }
 
@@ -58,13 +58,13 @@ impl View<'_> {
     }
 
     fn owner(&self, hash: &str) -> Option<String> {
-        self.board.pod(self.board.owner(hash)?).filter(|pod| !pod.has_lapsed()).map(|pod| pod.name)
+        self.cluster.pod(self.cluster.owner(hash)?).filter(|pod| !pod.has_lapsed()).map(|pod| pod.name)
     }
 
     fn destination(&self, entry: &Entry) -> Option<DestinationStatus> {
         let id = id_of(entry)?;
         let queues = Queues::of(self.nats, &id);
-        let report = self.board.report(queues.hash());
+        let report = self.cluster.report(queues.hash());
         let next_probe = report.next_probe.filter(|_| entry.spec.durable != Some(false));
         let state = match () {
             () if entry.draining => State::Draining,

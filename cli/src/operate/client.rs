@@ -14,12 +14,12 @@ use serde::de::DeserializeOwned;
 use waystation_operator::admin::api::{GUARD_HEADER, Problem};
 
 use crate::exit::Code;
-use crate::http_client::{CONNECT_PATIENCE, Connection};
+use crate::http_client::{CONNECT_TIMEOUT, Connection};
 
 const ADMIN_PORT: u16 = 8081;
 const OPERATORS: &str = "app.kubernetes.io/name=waystation,app.kubernetes.io/component=operator";
 /// A search by id may read a whole queue.
-const ANSWER_PATIENCE: Duration = Duration::from_mins(15);
+const ANSWER_TIMEOUT: Duration = Duration::from_mins(15);
 
 #[derive(clap::Args)]
 pub(crate) struct Place {
@@ -45,7 +45,7 @@ impl Place {
         let local = format!("http://127.0.0.1:{ADMIN_PORT}");
         let connection = match self.admin_url.as_ref().or((!has_cluster).then_some(&local)) {
             Some(url) => Connection::to(url).await.with_context(|| format!("cannot reach the hub at {url}")),
-            None => tokio::time::timeout(CONNECT_PATIENCE * 2, self.forward())
+            None => tokio::time::timeout(CONNECT_TIMEOUT * 2, self.forward())
                 .await
                 .unwrap_or_else(|_| Err(anyhow::anyhow!("the API server does not answer")))
                 .with_context(|| {
@@ -101,7 +101,7 @@ impl Admin {
     }
 
     async fn call<T: DeserializeOwned>(&mut self, request: http::request::Builder, body: Vec<u8>) -> anyhow::Result<T> {
-        let answer = tokio::time::timeout(ANSWER_PATIENCE, self.0.send(request.header(GUARD_HEADER, "1"), body)).await;
+        let answer = tokio::time::timeout(ANSWER_TIMEOUT, self.0.send(request.header(GUARD_HEADER, "1"), body)).await;
         let answer = answer.unwrap_or_else(|elapsed| Err(elapsed.into()));
         let (status, body) =
             answer.map_err(|error| Code::Unreachable.because(format!("the hub did not answer: {error:#}")))?;

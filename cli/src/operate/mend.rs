@@ -13,7 +13,7 @@ use super::{Common, Purge, Replay};
 use crate::exit::Code;
 
 /// How long a replay waits for a full queue to make any room.
-const FULL_PATIENCE: Duration = Duration::from_secs(10);
+const FULL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Shown only on a terminal.
 fn progress(doing: &'static str) -> anyhow::Result<ProgressBar> {
@@ -53,7 +53,7 @@ pub(super) async fn replay(Replay { id, messages, status, since, dry_run, common
         (ask.after, ask.until) = (next, Some(step.until));
         if step.replayed > 0 || !step.queue_full {
             progressed = Instant::now();
-        } else if progressed.elapsed() > FULL_PATIENCE {
+        } else if progressed.elapsed() > FULL_TIMEOUT {
             break Some("the queue is full".into());
         }
         if step.queue_full {

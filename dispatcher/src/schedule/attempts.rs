@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use waystation_queue::metrics::Dropped;
-use waystation_queue::{Fate, Timestamp};
+use waystation_queue::{DeadReason, Timestamp};
 
-use super::health::blip_delay;
-use super::table::{Item, Move, Slot, Stage, Table};
+use super::circuit::blip_delay;
+use super::claimed::{Item, Move, Slot, Stage, Table};
 use super::{Action, Attempt, Id, Outcome, Rules, Schedule};
 
 /// How late a start may be without slowing the ones after it. Timers are not exact.
@@ -191,13 +191,13 @@ impl Schedule {
             (history.status, history.excerpt) = (attempt.status, attempt.excerpt.clone());
             let is_time = started.since(history.first_error) >= rules.retries.error_giveup;
             let blocks = item.key.is_some() && rules.block_on_giveup;
-            let next = if is_time && !blocks { Move::Bury(Fate::GaveUp) } else { Move::Shelve };
+            let next = if is_time && !blocks { Move::DeadLetter(DeadReason::GaveUp) } else { Move::ToRetry };
             (item.notes.owed, item.notes.strikes) = (Some(next), Default::default());
             next
         });
         match next {
             // It was under way when retries were made due, and has not had its turn since.
-            Some(Move::Shelve) if started < self.hurried && !self.held.closing => self.make_ready(id, false),
+            Some(Move::ToRetry) if started < self.hurried && !self.held.closing => self.make_ready(id, false),
             Some(next) => self.plan_move(id, next),
             None => {}
         }

@@ -12,16 +12,16 @@
 //! | `health` | whether the destination is offline |
 
 mod attempts;
-mod health;
-mod intake;
-mod keys;
+mod circuit;
+mod claimed;
 mod moves;
+mod ordering;
+mod prefetch;
+mod probe_lookahead;
 mod protocol;
-mod scout;
+mod retries;
 #[cfg(test)]
 mod simulation;
-mod steps;
-mod table;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
@@ -32,15 +32,15 @@ pub(crate) use protocol::*;
 
 use crate::budget::Account;
 use crate::recent::Recent;
-use health::{Health, Witnesses};
-use table::{Move, Notes, Slot, Stage, Table};
+use circuit::{Health, PoisonDetector};
+use claimed::{Move, Notes, Slot, Stage, Table};
 
 pub(crate) struct Schedule {
     rules: Rules,
     now: Timestamp,
     account: Account,
     health: Health,
-    witnesses: Witnesses,
+    witnesses: PoisonDetector,
     recent: Recent,
     /// Retries last attempted before this are due.
     hurried: Timestamp,
@@ -63,10 +63,10 @@ struct Held {
     once: VecDeque<Id>,
     to_move: VecDeque<Id>,
     timers: BTreeSet<(Timestamp, Id)>,
-    intake: intake::Intake,
-    steps: steps::Steps,
-    keys: keys::Keys,
-    scout: scout::Scout,
+    intake: prefetch::Intake,
+    steps: retries::Steps,
+    keys: ordering::Keys,
+    scout: probe_lookahead::Scout,
     /// Reads under way whose size is not known yet.
     reads: usize,
     attempts_since_refresh: u32,
@@ -82,7 +82,7 @@ impl Schedule {
     pub(crate) fn new(rules: Rules, report: Report, account: Account, now: Timestamp) -> Self {
         let mut schedule = Self {
             health: Health::restore(&report, &rules, now),
-            witnesses: Witnesses::default(),
+            witnesses: PoisonDetector::default(),
             recent: Recent::default(),
             hurried: report.hurried.min(now),
             // The last owner may have sent something a moment ago.
@@ -97,7 +97,7 @@ impl Schedule {
         };
         if schedule.rules.retargeted != report.retargeted {
             schedule.hurried = schedule.hurried.max(schedule.rules.retargeted.min(now));
-            schedule.health.hurry();
+            schedule.health.retry_now();
         }
         schedule
     }
@@ -126,15 +126,15 @@ impl Schedule {
             self.abandon_attempts();
         }
         if retargeted {
-            self.hurry(now);
+            self.retry_now(now);
         }
         abandon
     }
 
     /// Probes now, and makes every waiting retry due.
-    pub(crate) fn hurry(&mut self, now: Timestamp) {
+    pub(crate) fn retry_now(&mut self, now: Timestamp) {
         (self.now, self.hurried) = (now, now);
-        self.health.hurry();
+        self.health.retry_now();
         self.fire_timers(Timestamp(u64::MAX));
     }
 
@@ -149,11 +149,12 @@ impl Schedule {
             Event::Looked(key, record) => self.looked(key, record),
             Event::Scouted(record) => self.scouted(record),
             Event::Settled(id, settled) => self.settled(id, settled),
-            Event::Scanned(shelves, once) => {
+            Event::Scanned(retry_subjects, once) => {
                 self.held.intake.has_once |= once;
-                self.held.dead_letters_full &= shelves.steps.contains(&true) || self.held.table.counts().stuck > 0;
-                self.held.steps.rewind(shelves.steps);
-                self.learn_keys(&shelves);
+                self.held.dead_letters_full &=
+                    retry_subjects.steps.contains(&true) || self.held.table.counts().stuck > 0;
+                self.held.steps.rewind(retry_subjects.steps);
+                self.learn_keys(&retry_subjects);
             }
         }
     }
@@ -282,7 +283,9 @@ impl Schedule {
         let Some(item) = self.held.table.get(id) else { return };
         let history = &item.notes.history;
         let first = match item.notes.owed {
-            _ if history.fate == waystation_queue::Fate::Unreadable => Some(Move::Bury(history.fate)),
+            _ if history.dead_reason == waystation_queue::DeadReason::Unreadable => {
+                Some(Move::DeadLetter(history.dead_reason))
+            }
             _ if item.queue == Queue::Queue && item.key.is_some_and(|key| self.held.keys.is_blocked(key)) => {
                 Some(Move::Park)
             }

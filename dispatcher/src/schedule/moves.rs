@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use waystation_queue::metrics::Dropped;
-use waystation_queue::{Fate, History, Position, Queue, Record, Shelf};
+use waystation_queue::{DeadReason, History, Position, Queue, Record, RetrySubject};
 
-use super::table::{Move, Slot, Stage};
+use super::claimed::{Move, Slot, Stage};
 use super::{Action, Cancellation, Id, Schedule, Settled, Settlement};
 
 /// How often a message that found no room looks again.
@@ -15,9 +15,13 @@ impl Schedule {
     pub(super) fn plan_move(&mut self, id: Id, planned: Move) {
         let Some(item) = self.held.table.get(id) else { return };
         let planned = match planned {
-            Move::Bury(Fate::Unreadable) if self.is_once(item) => Move::Remove(Some(Dropped::NotDurable)),
-            Move::Bury(Fate::GaveUp) if !self.rules.keep_dead_letters => Move::Remove(Some(Dropped::GaveUp)),
-            Move::Bury(Fate::Cancelled) if !self.rules.keep_dead_letters => Move::Remove(Some(Dropped::Cancelled)),
+            Move::DeadLetter(DeadReason::Unreadable) if self.is_once(item) => Move::Remove(Some(Dropped::NotDurable)),
+            Move::DeadLetter(DeadReason::GaveUp) if !self.rules.keep_dead_letters => {
+                Move::Remove(Some(Dropped::GaveUp))
+            }
+            Move::DeadLetter(DeadReason::Cancelled) if !self.rules.keep_dead_letters => {
+                Move::Remove(Some(Dropped::Cancelled))
+            }
             planned => planned,
         };
         // Where order does not depend on it, an acknowledgement needs no answer: if it is lost, the message comes again.
@@ -38,7 +42,7 @@ impl Schedule {
                 self.step_back(id);
                 continue;
             }
-            if planned == Move::Shelve && item.key.is_some_and(|key| !self.held.keys.has_room_for(key)) {
+            if planned == Move::ToRetry && item.key.is_some_and(|key| !self.held.keys.has_room_for(key)) {
                 self.no_room(id, planned);
                 continue;
             }
@@ -47,8 +51,10 @@ impl Schedule {
                 Move::Park => {
                     (Some(Queue::Retry), Some(History { attempts: item.notes.history.attempts, ..History::default() }))
                 }
-                Move::Shelve => (Some(Queue::Retry), Some(item.notes.history.clone())),
-                Move::Bury(fate) => (Some(Queue::Dead), Some(History { fate, ..item.notes.history.clone() })),
+                Move::ToRetry => (Some(Queue::Retry), Some(item.notes.history.clone())),
+                Move::DeadLetter(dead_reason) => {
+                    (Some(Queue::Dead), Some(History { dead_reason, ..item.notes.history.clone() }))
+                }
             };
             let copy = to.zip(item.envelope().cloned()).map(|(to, mut envelope)| {
                 envelope.history = history;
@@ -80,14 +86,14 @@ impl Schedule {
         match made {
             Move::Remove(Some(reason)) => self.held.actions.push(Action::CountDrop(reason)),
             Move::Remove(None) if item.queue == Queue::Retry => self.held.dead_letters_full = false,
-            Move::Bury(_) => self.held.dead_letters_full = false,
-            Move::Shelve => self.held.steps.stir(Shelf::step_after(item.notes.history.errors)),
+            Move::DeadLetter(_) => self.held.dead_letters_full = false,
+            Move::ToRetry => self.held.steps.mark_nonempty(RetrySubject::step_after(item.notes.history.errors)),
             Move::Remove(None) | Move::Park => {}
         }
         if item.cancelled {
             self.held.cancellations.push(((item.queue, item.position), Cancellation::Done));
         }
-        self.leave_line(id, &item, (made == Move::Shelve).then_some(settled));
+        self.leave_line(id, &item, (made == Move::ToRetry).then_some(settled));
     }
 
     /// Someone else has removed the message.
@@ -105,18 +111,18 @@ impl Schedule {
         let (at, history) = ((item.queue, item.position), &item.notes.history);
         let mut until = self.now + ROOM_RETRY;
         match tried {
-            Move::Bury(Fate::Cancelled) => {
+            Move::DeadLetter(DeadReason::Cancelled) => {
                 self.held.cancellations.push((at, Cancellation::NoRoom));
                 self.held.table.update(id, |item| item.cancelled = false);
                 return self.resume(id);
             }
-            Move::Bury(fate) => {
+            Move::DeadLetter(dead_reason) => {
                 self.held.dead_letters_full = true;
-                if fate == Fate::GaveUp {
-                    return self.plan_move(id, Move::Shelve);
+                if dead_reason == DeadReason::GaveUp {
+                    return self.plan_move(id, Move::ToRetry);
                 }
             }
-            Move::Shelve => until = until.min(self.due_at(history.last_attempt, history.errors)),
+            Move::ToRetry => until = until.min(self.due_at(history.last_attempt, history.errors)),
             Move::Park | Move::Remove(_) => {}
         }
         self.held.table.update(id, |item| item.stuck = true);
@@ -145,7 +151,7 @@ impl Schedule {
         match id {
             Ok(id) => {
                 self.held.table.update(id, |item| item.cancelled = true);
-                self.plan_move(id, Move::Bury(Fate::Cancelled));
+                self.plan_move(id, Move::DeadLetter(DeadReason::Cancelled));
             }
             Err(refusal) => self.held.cancellations.push((at, refusal)),
         }
@@ -160,7 +166,7 @@ impl Schedule {
         match self.held.table.get(id).map(|item| (item.slot(), item.queue, item.key)) {
             Some((Slot::Extra, _, key)) => {
                 self.held.scout.pass(key);
-                self.held.steps.rewind([true; Shelf::STEPS]);
+                self.held.steps.rewind([true; RetrySubject::STEPS]);
                 self.vanished(id);
             }
             Some((_, Queue::Queue, Some(_))) => {

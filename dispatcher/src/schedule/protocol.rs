@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use waystation_crds::config::{Retries, Tuning};
 use waystation_queue::metrics::Dropped;
-use waystation_queue::{Envelope, Lane, Position, Pull, Queue, Receipt, Record, Shelves, Timestamp};
+use waystation_queue::{Envelope, Lane, Position, Pull, Queue, Receipt, Record, RetrySubjects, Timestamp};
 
 /// Names a message for as long as the schedule holds it. Later messages have higher ones.
 pub(crate) type Id = u64;
@@ -66,7 +66,7 @@ pub(crate) enum Action {
     /// `Read`: the first message on a backoff step, from a sequence on.
     Read(usize, u64),
     /// `Looked`: a key's rejected message, if asked for and there is one, and else the first one behind it.
-    Look(u128, bool),
+    Lookup(u128, bool),
     /// `Scouted`: the first durable message in the queue, from a sequence on.
     Scout(u64),
     /// `Settled`.
@@ -105,7 +105,7 @@ pub(crate) enum Event {
     Scouted(Option<Record>),
     Settled(Id, Settled),
     /// What the retry queue holds, and whether the queue has non-durable copies. The first must come before any poll.
-    Scanned(Shelves, bool),
+    Scanned(RetrySubjects, bool),
 }
 
 /// How a cancellation ended.

@@ -16,10 +16,10 @@ use waystation_crds::resource::OnGiveup;
 use waystation_queue::control::{Answer, Listener, Responder};
 use waystation_queue::{Config, Error, Lane, Lease, Position, Queue, Queues, Record, Report, Target, Timestamp};
 
-use crate::courier::Courier;
+use crate::http::Courier;
 use crate::metrics::Meters;
+use crate::ownership::Pod;
 use crate::schedule::{Event, Rules, Schedule};
-use crate::supervisor::Pod;
 use session::{End, Session};
 
 const PAUSE: Duration = Duration::from_millis(250);
@@ -157,7 +157,7 @@ impl Worker {
         let abandon = self.schedule.configure(rules, self.clock.now());
         // A destination that was denied may be allowed now.
         if egress != self.egress && !self.schedule.is_online() {
-            self.schedule.hurry(self.clock.now());
+            self.schedule.retry_now(self.clock.now());
         }
         (self.target, self.egress) = (target, egress);
         Some(abandon)

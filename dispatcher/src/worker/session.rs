@@ -16,7 +16,9 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 use tracing::info;
 use waystation_queue::control::{Answer, Command, Responder};
-use waystation_queue::{Envelope, Feed, FeedEvent, Lane, Position, Queue, Receipt, Shelf, Timestamp, metrics};
+use waystation_queue::{
+    Consumer, ConsumerEvent, Envelope, Lane, Position, Queue, Receipt, RetrySubject, Timestamp, metrics,
+};
 
 use super::storage::Storage;
 use super::{Input, Worker};
@@ -29,7 +31,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// How long an ending session waits for its moves, once its requests are done. One that is cut short is repeated.
 const SETTLING: Duration = Duration::from_secs(5);
 /// How long a purge waits for the requests under way.
-const PURGE_PATIENCE: Duration = Duration::from_secs(2);
+const PURGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) enum End {
     Stop,
@@ -50,7 +52,7 @@ struct Sent {
 pub(super) struct Session<'a> {
     worker: &'a mut Worker,
     storage: Arc<Storage>,
-    feeds: [Option<Feed>; 2],
+    feeds: [Option<Consumer>; 2],
     emit: mpsc::UnboundedSender<Input>,
     inputs: mpsc::UnboundedReceiver<Input>,
     requests: FuturesUnordered<BoxFuture<'static, Sent>>,
@@ -208,8 +210,10 @@ impl<'a> Session<'a> {
                 Action::Reload(id, queue, at) => {
                     self.call(|s| async move { Event::Reloaded(id, s.get(queue, at).await) })
                 }
-                Action::Read(n, at) => self.call(|s| async move { Event::Read(n, s.read(Shelf::Step(n), at).await) }),
-                Action::Look(key, rejected) => {
+                Action::Read(n, at) => {
+                    self.call(|s| async move { Event::Read(n, s.read(RetrySubject::Step(n), at).await) })
+                }
+                Action::Lookup(key, rejected) => {
                     self.call(|s| async move { Event::Looked(key, s.look(key, rejected).await) })
                 }
                 Action::Scout(at) => self.call(|s| async move { Event::Scouted(s.scout(at).await) }),
@@ -245,13 +249,13 @@ impl<'a> Session<'a> {
         self.calls.push(call(self.storage.clone()).map(Input::Event).boxed());
     }
 
-    fn feed(&mut self, lane: Lane) -> &Feed {
+    fn feed(&mut self, lane: Lane) -> &Consumer {
         self.feeds[lane as usize].get_or_insert_with(|| {
             let emit = self.emit.clone();
-            Feed::start(&self.worker.target.queues, lane, self.worker.lease.clone(), move |event| {
+            Consumer::start(&self.worker.target.queues, lane, self.worker.lease.clone(), move |event| {
                 _ = match event {
-                    FeedEvent::Record(record) => emit.send(Input::Event(Event::Fed(lane, record))),
-                    FeedEvent::Ended(ended) => emit.send(Input::Pulled(lane, ended)),
+                    ConsumerEvent::Record(record) => emit.send(Input::Event(Event::Fed(lane, record))),
+                    ConsumerEvent::Ended(ended) => emit.send(Input::Pulled(lane, ended)),
                 };
             })
         })
@@ -281,7 +285,7 @@ impl<'a> Session<'a> {
             }
             Input::Scanned(scan) => {
                 (self.begun, self.scanned, self.starved) = (true, Some(now), scan.has_queued);
-                Event::Scanned(scan.shelves, scan.has_once)
+                Event::Scanned(scan.retry_subjects, scan.has_once)
             }
             Input::Failed(error) => return self.watchdog.failed(self.worker.id(), &error),
             Input::ToCancel((queue, position), record) => {
@@ -326,7 +330,7 @@ impl<'a> Session<'a> {
         let now = self.worker.clock.now();
         match command {
             Command::Retry => {
-                self.worker.schedule.hurry(now);
+                self.worker.schedule.retry_now(now);
                 responder.answer(Answer::Done(0));
             }
             _ if !self.begun || self.ending.is_some() => responder.answer(Answer::Busy),
@@ -337,7 +341,7 @@ impl<'a> Session<'a> {
                     async move { Input::ToCancel((queue, position), storage.get(queue, position.sequence).await) };
                 self.calls.push(Box::pin(read));
             }
-            Command::Purge(queues) => self.end(End::Purge(queues, responder), Some(now + PURGE_PATIENCE)),
+            Command::Purge(queues) => self.end(End::Purge(queues, responder), Some(now + PURGE_TIMEOUT)),
         }
     }
 

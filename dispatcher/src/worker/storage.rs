@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::sleep;
 use tracing::warn;
-use waystation_queue::{Envelope, Error, Lane, Lease, Position, Queue, Queues, Record, Shelf, Shelves};
+use waystation_queue::{Envelope, Error, Lane, Lease, Position, Queue, Queues, Record, RetrySubject, RetrySubjects};
 
 use super::Input;
 use crate::metrics;
@@ -17,7 +17,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// How long the retry queue is taken for full before NATS is asked again.
 const FULL_FOR: Duration = Duration::from_millis(250);
 /// The retry queue's spare room fits one message at a time, so a reschedule may have to wait its turn.
-const RESCHEDULE_PATIENCE: Duration = Duration::from_secs(2);
+const RESCHEDULE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Storage {
     id: String,
@@ -41,7 +41,7 @@ struct Gauge {
 }
 
 pub(super) struct Scan {
-    pub shelves: Shelves,
+    pub retry_subjects: RetrySubjects,
     pub has_queued: bool,
     pub has_once: bool,
 }
@@ -61,7 +61,7 @@ impl Storage {
     }
 
     /// Repeats a call until it succeeds, and tells the worker of each failure.
-    async fn insist<T, F: Future<Output = Result<T, Error>>>(&self, call: impl Fn() -> F) -> T {
+    async fn retry_forever<T, F: Future<Output = Result<T, Error>>>(&self, call: impl Fn() -> F) -> T {
         loop {
             match call().await {
                 Ok(value) => return value,
@@ -78,22 +78,22 @@ impl Storage {
                 other => other,
             }
         };
-        self.insist(get).await
+        self.retry_forever(get).await
     }
 
-    pub(super) async fn read(&self, shelf: Shelf, sequence: u64) -> Option<Record> {
-        self.insist(|| self.queues.next_shelved(shelf, sequence)).await
+    pub(super) async fn read(&self, subject: RetrySubject, sequence: u64) -> Option<Record> {
+        self.retry_forever(|| self.queues.next_in_retry(subject, sequence)).await
     }
 
     pub(super) async fn look(&self, key: u128, for_rejected: bool) -> Option<Record> {
-        if for_rejected && let Some(rejected) = self.read(Shelf::Rejected(key), 0).await {
+        if for_rejected && let Some(rejected) = self.read(RetrySubject::Rejected(key), 0).await {
             return Some(rejected);
         }
-        self.read(Shelf::Behind(key), 0).await
+        self.read(RetrySubject::Behind(key), 0).await
     }
 
     pub(super) async fn scout(&self, sequence: u64) -> Option<Record> {
-        self.insist(|| self.queues.next_queued(Lane::Durable, sequence)).await
+        self.retry_forever(|| self.queues.next_queued(Lane::Durable, sequence)).await
     }
 
     /// With `fence`, first shuts out the moves of any former owner, so that what is found stays true.
@@ -103,18 +103,22 @@ impl Storage {
                 *self.last_sequence.lock().await = Some(self.queues.fence().await?);
             }
             let [has_durable, has_once] = self.queues.lanes_in_use().await?;
-            Ok(Scan { shelves: self.queues.shelves().await?, has_queued: has_durable || has_once, has_once })
+            Ok(Scan {
+                retry_subjects: self.queues.retry_subjects().await?,
+                has_queued: has_durable || has_once,
+                has_once,
+            })
         };
-        self.insist(scan).await
+        self.retry_forever(scan).await
     }
 
     pub(super) async fn settle(&self, Settlement { queue, position, receipt, copy }: Settlement) -> Settled {
         let from = (queue, position);
         let settled = match copy {
-            Some((Queue::Dead, envelope)) => self.insist(|| self.bury(from, &envelope)).await,
+            Some((Queue::Dead, envelope)) => self.retry_forever(|| self.dead_letter(from, &envelope)).await,
             Some((_, envelope)) if queue == Queue::Retry => self.reschedule(from, &envelope).await,
-            Some((_, envelope)) if self.insist(|| self.admit(envelope.stored_size())).await => {
-                let settled = self.insist(|| self.shelve(from, &envelope)).await;
+            Some((_, envelope)) if self.retry_forever(|| self.admit(envelope.stored_size())).await => {
+                let settled = self.retry_forever(|| self.move_to_retry(from, &envelope)).await;
                 self.on_the_way.fetch_sub(envelope.stored_size(), Relaxed);
                 settled
             }
@@ -122,18 +126,19 @@ impl Storage {
             None => Settled::Done,
         };
         if settled != Settled::Full {
-            self.insist(|| self.queues.stream(queue).remove(position, receipt.clone())).await;
+            self.retry_forever(|| self.queues.stream(queue).remove(position, receipt.clone())).await;
         }
         settled
     }
 
-    async fn bury(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Settled, Error> {
-        match self.queues.bury(from, envelope).await {
+    async fn dead_letter(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Settled, Error> {
+        match self.queues.dead_letter(from, envelope).await {
             Err(Error::Full) => return Ok(Settled::Full),
             stored => stored?,
         };
-        let (reason, status) = (envelope.fate().label(), envelope.history.as_ref().and_then(|history| history.status));
-        metrics::dead_letter(&self.id, envelope.fate());
+        let (reason, status) =
+            (envelope.dead_reason().label(), envelope.history.as_ref().and_then(|history| history.status));
+        metrics::dead_letter(&self.id, envelope.dead_reason());
         warn!(destination = self.id, id = %envelope.id, reason, status, "a message became a dead letter");
         Ok(Settled::Done)
     }
@@ -157,17 +162,17 @@ impl Storage {
     async fn reschedule(&self, from: (Queue, Position), envelope: &Envelope) -> Settled {
         let started = Instant::now();
         loop {
-            match self.insist(|| self.shelve(from, envelope)).await {
-                Settled::Full if started.elapsed() < RESCHEDULE_PATIENCE => sleep(Duration::from_millis(10)).await,
+            match self.retry_forever(|| self.move_to_retry(from, envelope)).await {
+                Settled::Full if started.elapsed() < RESCHEDULE_TIMEOUT => sleep(Duration::from_millis(10)).await,
                 settled => return settled,
             }
         }
     }
 
-    async fn shelve(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Settled, Error> {
+    async fn move_to_retry(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Settled, Error> {
         let stored = match envelope.key {
-            Some(_) => self.shelve_in_order(from, envelope).await,
-            None => self.queues.shelve(from, envelope, None).await,
+            Some(_) => self.move_to_retry_in_order(from, envelope).await,
+            None => self.queues.move_to_retry(from, envelope, None).await,
         };
         match stored {
             Ok(Some(_)) => Ok(Settled::Done),
@@ -177,7 +182,7 @@ impl Storage {
         }
     }
 
-    async fn shelve_in_order(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Option<u64>, Error> {
+    async fn move_to_retry_in_order(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Option<u64>, Error> {
         let mut last_sequence = self.last_sequence.lock().await;
         loop {
             let expected = match *last_sequence {
@@ -189,7 +194,7 @@ impl Storage {
                 return Err(Error::Conflict);
             }
             let was_known = last_sequence.take().is_some();
-            match self.queues.shelve(from, envelope, Some(expected)).await {
+            match self.queues.move_to_retry(from, envelope, Some(expected)).await {
                 Err(Error::Conflict) if was_known => {}
                 stored => return stored.inspect(|sequence| *last_sequence = *sequence),
             }

@@ -11,7 +11,7 @@ use tracing::info;
 use waystation_crds::config::Settings;
 use waystation_queue::control::{self, Command};
 use waystation_queue::metrics::{Dropped, dropped};
-use waystation_queue::{Browser, ENDPOINT, Error, Fate, Queue, Record, Timestamp};
+use waystation_queue::{Browser, DeadReason, ENDPOINT, Error, Queue, Record, Timestamp};
 
 use super::api::{Cancel, Cancelled, Problem, Purge, Purged, Replay, Replayed, Retried};
 use super::{AUDIT_LOG, Answer, Subject, refuse};
@@ -20,7 +20,7 @@ use crate::Hub;
 /// How long one step of a replay runs.
 const REPLAY_STEP: Duration = Duration::from_millis(500);
 /// How long a command waits for a worker that is starting or stopping.
-const WORKER_PATIENCE: Duration = Duration::from_secs(10);
+const WORKER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an owner may be without a worker while it hands over.
 const HANDOVER: Duration = Duration::from_secs(1);
 const MOST_NAMED: usize = 1000;
@@ -32,7 +32,7 @@ impl Subject {
         loop {
             match control::send(&self.queues, command).await {
                 Err(Error::NoResponders) if self.entry.is_none() || started.elapsed() > HANDOVER => return Ok(None),
-                Ok(control::Answer::Busy) if started.elapsed() > WORKER_PATIENCE => {
+                Ok(control::Answer::Busy) if started.elapsed() > WORKER_TIMEOUT => {
                     return Err(refuse(503, "the worker is starting or stopping: try again"));
                 }
                 Err(Error::NoResponders) | Ok(control::Answer::Busy) => {
@@ -58,9 +58,9 @@ impl Subject {
     async fn cancel_unowned(&self, queue: Queue, Record { position, mut envelope, .. }: Record) -> Result<(), Error> {
         let keeps =
             Settings::compile(&self.snapshot.settings).is_ok_and(|settings| !settings.dead_letter_retention.is_zero());
-        envelope.history.get_or_insert_default().fate = Fate::Cancelled;
+        envelope.history.get_or_insert_default().dead_reason = DeadReason::Cancelled;
         if keeps {
-            self.queues.bury((queue, position), &envelope).await?;
+            self.queues.dead_letter((queue, position), &envelope).await?;
         }
         self.queues.stream(queue).remove(position, None).await?;
         if !keeps {
@@ -71,7 +71,7 @@ impl Subject {
 
     /// Orphaned queues have no series of their own.
     fn metric_label(&self) -> &str {
-        if self.entry.is_some() || self.id == ENDPOINT { &self.id } else { crate::provision::DELETED }
+        if self.entry.is_some() || self.id == ENDPOINT { &self.id } else { crate::reconcile::provision::DELETED }
     }
 }
 

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use uuid::Uuid;
-use waystation_queue::{Board, Browser, Error, Fate, Queue, Record, Snapshot};
+use waystation_queue::{Browser, ClusterState, DeadReason, Error, Queue, Record, Snapshot};
 
 use super::api::{DestinationStatus, HubStatus, MessageDetail, MessagePage, MessageSummary};
 use super::{Answer, Subject, refuse};
@@ -17,15 +17,16 @@ use crate::resources::{Reason, Verdict};
 use crate::{Hub, overview};
 
 const LONGEST_PAGE: usize = 1000;
-const STATUS_PATIENCE: Duration = Duration::from_secs(6);
+const STATUS_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub(super) async fn status(State(hub): State<Arc<Hub>>) -> Json<HubStatus> {
     let live = async {
-        let mut board = Board::new(&hub.nats).await?;
-        let (snapshot, streams, ()) = tokio::try_join!(Snapshot::load(&hub.nats), hub.layout.list(), board.refresh())?;
-        Ok(overview::assemble(&hub.nats, &snapshot.unwrap_or_default().0, &streams, &board))
+        let mut cluster = ClusterState::new(&hub.nats).await?;
+        let (snapshot, streams, ()) =
+            tokio::try_join!(Snapshot::load(&hub.nats), hub.layout.list(), cluster.refresh())?;
+        Ok(overview::assemble(&hub.nats, &snapshot.unwrap_or_default().0, &streams, &cluster))
     };
-    let mut status = match tokio::time::timeout(STATUS_PATIENCE, live).await.unwrap_or(Err(Error::Unanswered)) {
+    let mut status = match tokio::time::timeout(STATUS_TIMEOUT, live).await.unwrap_or(Err(Error::Unanswered)) {
         Ok(status) => status,
         Err(error) => {
             let problems = vec![format!("NATS cannot be read ({error}), so these are the last figures seen")];
@@ -154,7 +155,7 @@ fn summary(queue: Queue, Record { position, envelope, .. }: &Record) -> MessageS
         last_attempt_at: when_rejected(history.last_attempt),
         last_status: history.status,
         excerpt: Some(history.excerpt.clone()).filter(|excerpt| !excerpt.is_empty()),
-        reason: (history.fate != Fate::Waiting).then(|| history.fate.label().into()),
+        reason: (history.dead_reason != DeadReason::Waiting).then(|| history.dead_reason.label().into()),
         key: envelope.key.map(|key| format!("{key:032x}")),
         path: envelope.target().into(),
         size: envelope.body().len() as u64,

@@ -19,7 +19,7 @@ use waystation_crds::DestinationId;
 use waystation_queue::{ENDPOINT, Entry, Error, Queues, Snapshot};
 
 use crate::Hub;
-use crate::plan::id_of;
+use crate::reconcile::plan::id_of;
 use api::{GUARD_HEADER, Problem};
 
 /// The log target of each change, whose lines are never rate-limited.

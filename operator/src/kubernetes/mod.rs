@@ -20,7 +20,7 @@ use waystation_queue::Error;
 pub use finalizers::release;
 pub use secrets::{create_password, keys_in_secrets};
 
-use crate::reconciler::Reconciler;
+use crate::reconcile::Reconciler;
 use crate::{Hub, Keys};
 use cache::Cache;
 use status::Reporter;

@@ -16,7 +16,7 @@ use waystation_crds::text::clip;
 use super::cache::{Kind, Object, View, is_the_settings, stored_status};
 use super::finalizers::AT_ONCE;
 use super::{PAUSE, Scope};
-use crate::reconciler::Outcome;
+use crate::reconcile::Outcome;
 use crate::resources::{Finding, Notice, Reason};
 
 /// A change in the figures alone is written at most this often.

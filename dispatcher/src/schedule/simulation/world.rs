@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use waystation_queue::{
-    Envelope, Fate, Lane, Message, Position, Pull, Queue, Record, Report, Shelf, Shelves, Timestamp,
+    DeadReason, Envelope, Lane, Message, Position, Pull, Queue, Record, Report, RetrySubject, RetrySubjects, Timestamp,
 };
 
 use super::super::*;
@@ -144,17 +144,17 @@ impl World {
     }
 
     pub fn scan(&mut self) {
-        let mut shelves = Shelves::default();
+        let mut retry_subjects = RetrySubjects::default();
         for envelope in self.queues[1].values() {
             match errors(envelope) {
-                0 => shelves.behind.extend(envelope.key),
+                0 => retry_subjects.behind.extend(envelope.key),
                 errors => {
-                    shelves.steps[Shelf::step_after(errors)] = true;
-                    shelves.rejected.extend(envelope.key);
+                    retry_subjects.steps[RetrySubject::step_after(errors)] = true;
+                    retry_subjects.rejected.extend(envelope.key);
                 }
             }
         }
-        self.schedule.handle(Event::Scanned(shelves, false), self.now);
+        self.schedule.handle(Event::Scanned(retry_subjects, false), self.now);
     }
 
     pub fn run_for(&mut self, span: Duration) {
@@ -221,10 +221,10 @@ impl World {
                 });
             }
             Action::Read(step, from) => self.read(move |world| {
-                let on_step = |(_, e): &(&u64, &Envelope)| errors(e) > 0 && Shelf::step_after(errors(e)) == step;
+                let on_step = |(_, e): &(&u64, &Envelope)| errors(e) > 0 && RetrySubject::step_after(errors(e)) == step;
                 Event::Read(step, world.queues[1].range(from..).find(on_step).map(record))
             }),
-            Action::Look(key, for_rejected) => self.read(move |world| {
+            Action::Lookup(key, for_rejected) => self.read(move |world| {
                 let first =
                     |rejected| world.queues[1].iter().find(|(_, e)| e.key == Some(key) && (errors(e) > 0) == rejected);
                 Event::Looked(key, first(true).filter(|_| for_rejected).or(first(false)).map(record))
@@ -294,7 +294,7 @@ impl World {
             _ if self.moves.contains(&id) && self.random.bool() => return Settled::DoneBefore,
             Queue::Dead if self.dead.len() >= self.room.1 => return Settled::Full,
             Queue::Dead => {
-                if envelope.fate() == Fate::GaveUp {
+                if envelope.dead_reason() == DeadReason::GaveUp {
                     let last_attempt = self.requests.iter().rfind(|(_, other)| *other == n).unwrap().0;
                     assert!(
                         last_attempt.since(self.first_errors[&n]) >= self.rules.retries.error_giveup,

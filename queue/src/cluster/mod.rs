@@ -1,0 +1,5 @@
+//! Leases, owners, reports and commands between pods.
+
+pub(crate) mod cluster_state;
+pub mod control;
+pub(crate) mod member;

@@ -1,0 +1,5 @@
+//! The published config, and its sealed credentials.
+
+pub(crate) mod compiled;
+pub(crate) mod seal;
+pub(crate) mod snapshot;
