@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use waystation_operator::kubernetes;
 
-use crate::{flags, http_client, offline, operate, run, services};
+use crate::{explain, flags, http_client, offline, operate, run, services};
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done, 1 failed, 2 usage, 3 not found, 4 hub unreachable, 5 partly done or degraded";
@@ -26,14 +26,10 @@ pub(crate) enum Command {
     Dispatcher(services::DispatcherArgs),
     /// Validate manifests offline
     #[command(after_help = "Example:\n  waystation check -f manifests/")]
-    Check {
-        /// A manifest, or a folder of them
-        #[arg(long, short, value_name = "PATH")]
-        file: PathBuf,
-    },
+    Check(flags::Files),
     /// Say which destinations would get a message, and by which rule
     #[command(after_help = "Example:\n  waystation explain -f manifests/ -H 'X-RI-CID: acme' --body order.json")]
-    Explain(offline::ExplainArgs),
+    Explain(explain::ExplainArgs),
     /// Print the manifests for a Data Hub Dispatch.config
     #[command(after_help = "Example:\n  waystation import Dispatch.config | kubectl apply -f -")]
     Import {
@@ -89,8 +85,8 @@ impl Command {
             Self::Operator(args) => block_on(services::operator(args)),
             Self::Ingest(args) => block_on(services::ingest(args)),
             Self::Dispatcher(args) => block_on(services::dispatcher(args)),
-            Self::Check { file } => offline::check(&file),
-            Self::Explain(args) => offline::explain(&args),
+            Self::Check(files) => offline::check(&files),
+            Self::Explain(args) => explain::explain(&args),
             Self::Import { file } => offline::import(&file),
             Self::Crds { reference } => offline::crds(reference),
             Self::Operate(command) => block_on(command.execute()),

@@ -217,3 +217,10 @@ fn limit(text: &str) -> Result<Duration, String> {
     let fits = |span: &Duration| !span.is_zero() && *span <= Duration::from_hours(24);
     Some(timespan::parse(text)?).filter(fits).ok_or_else(|| "must be more than 0 and at most 24h".into())
 }
+
+#[derive(Args)]
+pub(crate) struct Files {
+    /// A manifest, or a folder of them
+    #[arg(long, short, value_name = "PATH")]
+    pub file: PathBuf,
+}

@@ -3,6 +3,7 @@
 
 mod args;
 mod exit;
+mod explain;
 mod flags;
 mod health;
 mod http_client;

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, header};
-use hyper::body::Incoming;
 use ring::digest::{SHA256, digest};
 use tokio::time::{sleep, timeout};
 use tracing::{error, warn};
 use uuid::Uuid;
-use waystation_crds::routing;
-use waystation_queue::{Config, Envelope, Fanout, Hold, Member, Message, Refusal, Routed, Stored, Timestamp};
+use waystation_queue::{
+    Config, ConfigGuard, Envelope, Fanout, Hold, Incoming, Member, Message, Refusal, Routed, Stored, Timestamp,
+};
 
 use crate::answer::{Accepted, Refused, Reply};
 use crate::body::{self, Memory};
@@ -37,7 +37,7 @@ impl Intake {
         Self { member, fanout, memory, request_timeout: options.request_timeout }
     }
 
-    pub(crate) async fn answer(&self, request: Request<Incoming>, peer: &Peer) -> Reply {
+    pub(crate) async fn answer(&self, request: Request<hyper::body::Incoming>, peer: &Peer) -> Reply {
         let started = Instant::now();
         let origin =
             request.headers().contains_key(header::ORIGIN).then(|| self.member.configs().borrow().clone()).flatten();
@@ -66,7 +66,7 @@ impl Intake {
         reply
     }
 
-    fn config(&self) -> Result<Arc<Config>, Refused> {
+    fn config(&self) -> Result<ConfigGuard, Refused> {
         self.member.confirmed_config().ok_or_else(|| {
             let connected = self.member.nats().is_connected();
             Refused::Unavailable(if connected { "the config is not confirmed" } else { "not connected to NATS" }.into())
@@ -75,7 +75,7 @@ impl Intake {
 
     async fn accept(
         &self,
-        request: Request<Incoming>,
+        request: Request<hyper::body::Incoming>,
         peer: &Peer,
         size: &mut usize,
     ) -> Result<(Uuid, Accepted), Refused> {
@@ -116,7 +116,7 @@ impl Intake {
         }
         let headers = headers::forwardable(std::mem::take(&mut head.headers), head.version, &config.hub_name, peer);
         let target = target(&head);
-        let routed = config.route(routing::Request { headers: &headers, target, sender, body: &body }, &body).await;
+        let routed = config.route(Incoming { headers: &headers, target, sender, body: &body }).await;
         let idempotency_key = routed.idempotency_key.as_deref().unwrap_or_default();
         let id = if idempotency_key.is_empty() { Uuid::now_v7() } else { derived_id(sender, idempotency_key) };
         let accepted = Timestamp::now();

@@ -12,20 +12,23 @@ mod jetstream;
 pub mod metrics;
 mod store;
 
-pub use cluster::cluster_state::{ClusterState, Presence, Report, Role};
+pub use cluster::cluster_state::{ClusterState, Presence, Role};
 pub use cluster::control;
-pub use cluster::member::{Lease, Member, PRESENCE};
+pub use cluster::member::{ConfigGuard, Lease, Member, PRESENCE};
+pub use cluster::report::*;
 pub use config::compiled::{Config, Routed, Target};
+pub use config::route::*;
 pub use config::seal::{Sealed, SealingKey};
 pub use config::snapshot::{Credentials, Entry, Hold, SenderSecrets, Snapshot};
 pub use jetstream::connection::{Nats, NatsOptions};
-pub use jetstream::consumer::{Consumer, ConsumerEvent, Pull};
+pub use jetstream::consumer::{Consumer, ConsumerEvent, Pull, PullEnd};
 pub use jetstream::error::Error;
 pub use jetstream::stream::{Position, Receipt, Record, Stream, StreamInfo};
 pub use jetstream::time::Timestamp;
 pub use store::browse::Browser;
 pub use store::envelope::{DeadReason, Envelope, History, Message};
 pub use store::fanout::{Fanout, Refusal, Stored};
+pub use store::handle::*;
 pub use store::layout::{Holder, Layout, StreamSpec};
 pub use store::queues::{Lane, Queue, Queues, RetrySubject, RetrySubjects};
 

@@ -13,11 +13,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use waystation_crds::config::{Settings, Tuning};
-use waystation_crds::routing::Request;
 use waystation_queue::metrics::{self, Dropped};
 use waystation_queue::{
-    Config, Consumer, ConsumerEvent, ENDPOINT, Error, Fanout, Hold, Lane, Lease, Position, Pull, Queue, Queues,
-    Receipt, Record, Refusal, Report, Target,
+    Config, ConfigGuard, Consumer, ConsumerEvent, ENDPOINT, Error, Fanout, Hold, Lane, Lease, Position, Pull, PullEnd,
+    Queue, Queues, Receipt, Record, Refusal, Report, Target,
 };
 
 use crate::ownership::Pod;
@@ -130,7 +129,7 @@ impl Broker {
     }
 
     /// The config, if it lets held messages go.
-    fn releasing(&mut self) -> Option<Arc<Config>> {
+    fn releasing(&mut self) -> Option<ConfigGuard> {
         let config = self.pod.member.confirmed_config()?;
         let hashes = config.routed().iter().map(|target| target.queues.hash());
         if !hashes.clone().eq(&self.destinations.0) {
@@ -183,7 +182,7 @@ impl Broker {
                 }
                 ConsumerEvent::Ended(ended) => {
                     session.pulling = false;
-                    session.oversize_pulls += u32::from(ended == Ok(true));
+                    session.oversize_pulls += u32::from(ended == Ok(PullEnd::NextTooLarge));
                     match ended {
                         Ok(_) => session.watchdog.succeeded(),
                         Err(error) => session.watchdog.failed(ENDPOINT, &error),
@@ -193,7 +192,7 @@ impl Broker {
         }
     }
 
-    async fn wave(&mut self, session: &mut Session, config: &Arc<Config>) -> Result<(), Refusal> {
+    async fn wave(&mut self, session: &mut Session, config: &Config) -> Result<(), Refusal> {
         let tuning = &config.settings.tuning;
         let mut most = (tuning.handlers as usize).min(session.watchdog.attempts_left(tuning));
         if tuning.memory_queue_refresh_rate > 0 {
@@ -233,17 +232,14 @@ impl Broker {
     }
 
     /// Makes sure that a message is in memory, and routed by this config.
-    async fn route(&self, claimed: &mut Claimed, config: &Arc<Config>) -> Result<(), Error> {
+    async fn route(&self, claimed: &mut Claimed, config: &Config) -> Result<(), Error> {
         if claimed.record.is_none() {
             let record = self.endpoint.stream(Queue::Queue).get(claimed.position.sequence).await?;
             claimed.record = record.filter(|record| record.position == claimed.position);
         }
         let is_routed = claimed.routed.as_ref().is_some_and(|(generation, _)| *generation == config.generation);
         if let Some(Record { envelope, .. }) = claimed.record.as_ref().filter(|_| !is_routed) {
-            let (headers, body) = (envelope.headers(), envelope.body());
-            let request =
-                Request { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body };
-            claimed.routed = Some((config.generation, config.route(request, &body).await.copies));
+            claimed.routed = Some((config.generation, config.route_held(envelope).await.copies));
         }
         if let Some((_, copies)) = &mut claimed.routed {
             copies.retain(|(target, _)| !claimed.stored.iter().any(|hash| hash == target.queues.hash()));

@@ -27,7 +27,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// What reaches a session from its feeds and its calls to NATS.
 enum Input {
     Event(Event),
-    Pulled(Lane, Result<bool, Error>),
+    Pulled(Lane, Result<waystation_queue::PullEnd, Error>),
     Failed(Error),
     Scanned(storage::Scan),
     /// The message that a `cancel` command names has been read.

@@ -281,7 +281,7 @@ impl<'a> Session<'a> {
                     Ok(_) => self.watchdog.succeeded(),
                     Err(error) => self.watchdog.failed(self.worker.id(), error),
                 }
-                Event::Pulled(lane, ended == Ok(true))
+                Event::Pulled(lane, ended == Ok(waystation_queue::PullEnd::NextTooLarge))
             }
             Input::Scanned(scan) => {
                 (self.begun, self.scanned, self.starved) = (true, Some(now), scan.has_queued);

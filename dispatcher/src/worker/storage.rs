@@ -133,7 +133,7 @@ impl Storage {
 
     async fn dead_letter(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Settled, Error> {
         match self.queues.dead_letter(from, envelope).await {
-            Err(Error::Full) => return Ok(Settled::Full),
+            Err(Error::Full | Error::TooLarge) => return Ok(Settled::Full),
             stored => stored?,
         };
         let (reason, status) =
@@ -177,7 +177,7 @@ impl Storage {
         match stored {
             Ok(Some(_)) => Ok(Settled::Done),
             Ok(None) => Ok(Settled::DoneBefore),
-            Err(Error::Full) => Ok(Settled::Full),
+            Err(Error::Full | Error::TooLarge) => Ok(Settled::Full),
             Err(error) => Err(error),
         }
     }

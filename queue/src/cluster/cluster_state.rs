@@ -13,10 +13,9 @@ use async_nats::Subscriber;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use waystation_crds::resource::LastFailure;
 
 use crate::jetstream::key_value::{Bucket, Slot, nudged};
-use crate::{Error, Nats, PRESENCE, Queues, Timestamp};
+use crate::{Error, Nats, PRESENCE, Report, Timestamp};
 
 /// How long the mark of a deleted key stays, for readers to see it.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(30);
@@ -56,41 +55,11 @@ impl Presence {
     }
 }
 
-/// A worker's state, for status and for the next owner.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Report {
-    /// Set while the destination is offline.
-    pub next_probe: Option<Timestamp>,
-    pub probes: u32,
-    /// Nothing is sent before this, as the destination asked.
-    pub paused_until: Timestamp,
-    /// Retries last attempted before this are due.
-    pub hurried: Timestamp,
-    /// The last change of URL or credentials that has been acted on.
-    pub retargeted: Timestamp,
-    /// Why messages cannot move on. For the broker, the id of the destination whose queue is full.
-    pub blocked: Option<String>,
-    pub blocked_keys: u64,
-    pub last_failure: Option<LastFailure>,
-}
-
-impl Report {
-    pub async fn load(queues: &Queues) -> Result<Self, Error> {
-        let slot = Bucket::state(queues.nats()).get(&format!("report.{}", queues.hash())).await?;
-        Ok(slot.as_ref().and_then(decode).unwrap_or_default())
-    }
-
-    pub async fn save(&self, queues: &Queues) -> Result<(), Error> {
-        Bucket::state(queues.nats()).put(&format!("report.{}", queues.hash()), encode(self), None).await.map(drop)
-    }
-}
-
 pub(crate) fn encode(value: &impl Serialize) -> Bytes {
     serde_json::json!(value).to_string().into()
 }
 
-fn decode<T: DeserializeOwned>(slot: &Slot) -> Option<T> {
+pub(crate) fn decode<T: DeserializeOwned>(slot: &Slot) -> Option<T> {
     serde_json::from_slice(&slot.value).ok()
 }
 

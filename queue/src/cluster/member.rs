@@ -53,6 +53,19 @@ struct State {
     outgoing: Vec<Weak<Config>>,
 }
 
+/// The right to write to queues by one config. While it lives, the operator neither says `Ready` of a later
+/// config nor deletes a stream, so it should be held only for one write.
+#[derive(Clone)]
+pub struct ConfigGuard(Arc<Config>);
+
+impl std::ops::Deref for ConfigGuard {
+    type Target = Config;
+
+    fn deref(&self) -> &Config {
+        &self.0
+    }
+}
+
 /// The right to act on the queues claimed under one pod id.
 #[derive(Clone)]
 pub struct Lease {
@@ -86,9 +99,9 @@ impl Member {
     }
 
     /// The config, if it was confirmed lately. Hold it only while writing by it: the operator waits for that.
-    pub fn confirmed_config(&self) -> Option<Arc<Config>> {
+    pub fn confirmed_config(&self) -> Option<ConfigGuard> {
         let confirmed = self.shared.state.lock().confirmed_until.is_some_and(|until| Instant::now() < until);
-        confirmed.then(|| self.shared.config.borrow().clone())?
+        confirmed.then(|| self.shared.config.borrow().clone())?.map(ConfigGuard)
     }
 
     /// The latest config, confirmed or not.

@@ -3,3 +3,4 @@
 pub(crate) mod cluster_state;
 pub mod control;
 pub(crate) mod member;
+pub(crate) mod report;

@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
 use waystation_crds::Invalid;
 use waystation_crds::config::{DestinationConfig, Settings};
-use waystation_crds::routing::{Request, Router};
 
+use super::route::{Incoming, MessageRouter, Wanted};
 use crate::{Credentials, Entry, Envelope, Hold, Nats, Queues, Role, SealingKey, SenderSecrets, Snapshot, metrics};
 
 const LOCKED: &str = "this pod's sealing key is missing or is not the operator's: check --key-dir";
-
-/// Bounds the memory and the threads that reading large or compressed bodies can take.
-static COSTLY_ROUTES: Semaphore = Semaphore::const_new(2);
 
 pub struct Config {
     pub generation: u64,
@@ -25,7 +21,7 @@ pub struct Config {
     pub senders: SenderSecrets,
     /// Something that this pod needs could not be unsealed.
     pub(crate) locked: bool,
-    router: Router,
+    router: MessageRouter,
     /// The targets that get new messages, in the router's order.
     routed: Vec<Arc<Target>>,
 }
@@ -77,7 +73,7 @@ impl Config {
             hub_name: settings.hub_name.clone().unwrap_or_else(|| snapshot.generated_name.clone()),
             hold: snapshot.hold,
             senders: senders.flatten().unwrap_or_default(),
-            router: Router::new(&settings, routed.iter().map(|target| target.config.clone()).collect()),
+            router: MessageRouter::new(&settings, routed.iter().map(|target| target.config.clone()).collect()),
             settings,
             targets,
             locked,
@@ -95,32 +91,22 @@ impl Config {
         settings.max_body_size.min((nats.max_payload() as u64).saturating_sub(Envelope::OVERHEAD))
     }
 
-    /// Finds a message's idempotency key and, unless everything is being held, its destinations. A body that is
-    /// costly to read is read on another thread, so that other requests and the pod's lease do not wait for it.
-    pub async fn route(self: &Arc<Self>, request: Request<'_>, body: &bytes::Bytes) -> Routed {
-        if !self.router.is_costly(&request) {
-            return self.route_here(request);
+    /// Finds a new message's idempotency key and, unless everything is being held, its destinations.
+    pub async fn route(&self, message: Incoming<'_>) -> Routed {
+        let wanted = if self.hold == Hold::On { Wanted::IdempotencyKey } else { Wanted::Everything };
+        let decision = self.router.route(message, wanted).await;
+        for failure in &decision.failures {
+            metrics::filter_error(self.routed[failure.destination].config.id.as_str());
         }
-        let turn = COSTLY_ROUTES.acquire().await;
-        let (config, headers, body) = (self.clone(), request.headers.clone(), body.clone());
-        let (target, sender) = (request.target.to_owned(), request.sender.to_owned());
-        let routing = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            config.route_here(Request { headers: &headers, target: &target, sender: &sender, body: &body })
-        });
-        // A failure must not pass for "matches nothing".
-        routing.await.expect("routing does not panic")
+        let copies = decision.matches.iter().map(|&(position, key)| (self.routed[position].clone(), key)).collect();
+        Routed { copies, idempotency_key: decision.idempotency_key }
     }
 
-    fn route_here(&self, request: Request<'_>) -> Routed {
-        let fields = self.router.fields(request);
-        let idempotency_key = fields.idempotency_key().map(String::from);
-        if self.hold == Hold::On {
-            return Routed { copies: Vec::new(), idempotency_key };
-        }
-        let routing = self.router.route(&fields);
-        routing.errors.iter().for_each(|&at| metrics::filter_error(self.routed[at].config.id.as_str()));
-        let copies = routing.matches.iter().map(|found| (self.routed[found.destination].clone(), found.key)).collect();
-        Routed { copies, idempotency_key }
+    /// Finds the destinations of a held message.
+    pub async fn route_held(&self, envelope: &Envelope) -> Routed {
+        let headers = envelope.headers();
+        let body = envelope.body();
+        self.route(Incoming { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body })
+            .await
     }
 }

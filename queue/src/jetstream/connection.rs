@@ -48,9 +48,10 @@ pub struct NatsOptions {
 type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Message>>>>;
 
 #[derive(Clone)]
-pub struct Nats(Arc<Shared>);
+pub struct Nats(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
+    pub clock_offset: std::sync::atomic::AtomicI64,
     client: Client,
     prefix: String,
     inbox: String,
@@ -102,11 +103,25 @@ impl Nats {
         let _tasks =
             [tokio::spawn(hand_out(replies, waiting.clone())), tokio::spawn(explaining)].map(AbortOnDropHandle::new);
         let (prefix, next_request) = (options.prefix.clone(), AtomicU64::new(0));
-        Ok(Self(Arc::new(Shared { client, prefix, inbox, next_request, waiting, connections, _tasks })))
+        Ok(Self(Arc::new(Shared {
+            clock_offset: 0.into(),
+            client,
+            prefix,
+            inbox,
+            next_request,
+            waiting,
+            connections,
+            _tasks,
+        })))
     }
 
     pub fn is_connected(&self) -> bool {
         self.0.client.connection_state() == State::Connected
+    }
+
+    /// The time by NATS's clock. A pod that has a config has read that clock, and reads it again every second.
+    pub fn now(&self) -> crate::Timestamp {
+        crate::Timestamp(crate::Timestamp::now().0.saturating_add_signed(self.0.clock_offset.load(Ordering::Relaxed)))
     }
 
     /// The largest message that the server takes, its headers included.

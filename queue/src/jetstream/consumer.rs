@@ -36,12 +36,21 @@ impl Pull {
     }
 }
 
+/// Why a pull ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PullEnd {
+    /// The pull got all that it asked for, or its time ran out.
+    Finished,
+    /// The next message is larger than the bytes that the pull had left.
+    NextTooLarge,
+}
+
 #[derive(Debug)]
 #[expect(clippy::large_enum_variant, reason = "nearly every event is a record")]
 pub enum ConsumerEvent {
     Record(Record),
-    /// Ends each pull. `Ok(true)` means that the next message was larger than the bytes left.
-    Ended(Result<bool, Error>),
+    /// Ends each pull.
+    Ended(Result<PullEnd, Error>),
 }
 
 pub struct Consumer {
@@ -146,11 +155,11 @@ impl Session {
         info.map(drop)
     }
 
-    async fn pull(&mut self, pull: Pull, emit: &impl Fn(ConsumerEvent)) -> Result<bool, Error> {
+    async fn pull(&mut self, pull: Pull, emit: &impl Fn(ConsumerEvent)) -> Result<PullEnd, Error> {
         if self.in_doubt || !self.stream.nats.is_connected() || self.connections.has_changed().unwrap_or(false) {
             self.settle_doubt().await?;
             if self.broken {
-                return Ok(false);
+                return Ok(PullEnd::Finished);
             }
         }
         let mut connections = self.connections.clone();
@@ -158,12 +167,12 @@ impl Session {
         tokio::select! {
             biased;
             ended = timeout(PULL_EXPIRY + REQUEST_TIMEOUT, self.receive(pull, emit)) => ended.unwrap_or(Err(Error::Unanswered)),
-            _ = connections.changed() => Ok(false),
+            _ = connections.changed() => Ok(PullEnd::Finished),
         }
     }
 
     /// Clears the doubt only if the pull ends with everything accounted for.
-    async fn receive(&mut self, mut left: Pull, emit: &impl Fn(ConsumerEvent)) -> Result<bool, Error> {
+    async fn receive(&mut self, mut left: Pull, emit: &impl Fn(ConsumerEvent)) -> Result<PullEnd, Error> {
         self.pulls += 1;
         let reply = format!("{}.{}", self.inbox, self.pulls);
         let request =
@@ -203,7 +212,7 @@ impl Session {
             self.delivered += 1;
         }
         self.in_doubt = false;
-        Ok(too_large)
+        Ok(if too_large { PullEnd::NextTooLarge } else { PullEnd::Finished })
     }
 }
 

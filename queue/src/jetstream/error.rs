@@ -15,6 +15,9 @@ pub enum Error {
     Unanswered,
     #[error("the stream is full")]
     Full,
+    /// The message was stored under a higher `max_payload` than the server has now.
+    #[error("the message is larger than NATS's max_payload")]
+    TooLarge,
     #[error("NATS has too little storage left")]
     NoSpace,
     #[error("the stream does not exist")]
@@ -57,6 +60,11 @@ impl From<ApiError> for Error {
 }
 
 impl Error {
+    /// Whether a message was refused for want of room, and so must wait where it is.
+    pub fn is_no_room(&self) -> bool {
+        matches!(self, Self::Full | Self::TooLarge)
+    }
+
     /// Whether the same publish may succeed in a moment, and certainly stored nothing new this time.
     pub(crate) fn is_passing(&self) -> bool {
         matches!(self, Self::Disconnected | Self::NoResponders | Self::Refused { code: 10008 | 10158 | 10167, .. })

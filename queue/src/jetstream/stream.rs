@@ -185,7 +185,13 @@ impl Stream {
     }
 
     pub async fn info(&self) -> Result<StreamInfo, Error> {
-        self.nats.api(&format!("STREAM.INFO.{}", self.name), Value::Null, REQUEST_TIMEOUT).await
+        let info: StreamInfo =
+            self.nats.api(&format!("STREAM.INFO.{}", self.name), Value::Null, REQUEST_TIMEOUT).await?;
+        self.nats
+            .0
+            .clock_offset
+            .store(info.ts.0 as i64 - Timestamp::now().0 as i64, std::sync::atomic::Ordering::Relaxed);
+        Ok(info)
     }
 
     /// How many messages it holds. A stream that does not exist holds none.
@@ -212,7 +218,7 @@ impl Stream {
     ) -> Result<Published, Error> {
         // A message that was stored under a higher limit has no room anywhere, and waits as for any full queue.
         if self.nats.is_connected() && payload.len() + 256 > self.nats.max_payload() {
-            return Err(Error::Full);
+            return Err(Error::TooLarge);
         }
         parse::<Published>(&self.nats.request(subject, headers, payload, REQUEST_TIMEOUT).await?)?.confirmed()
     }

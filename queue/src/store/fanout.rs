@@ -61,7 +61,7 @@ impl Fanout {
     pub async fn hold(&self, config: &Config, envelope: &Envelope) -> Result<Stored, Refusal> {
         match publish(&self.endpoint, Lane::Durable, envelope, idempotency_id(config, envelope).as_deref(), false).await
         {
-            Err(Error::Full) => Err(Refusal::Full(ENDPOINT.into())),
+            Err(Error::Full | Error::TooLarge) => Err(Refusal::Full(ENDPOINT.into())),
             stored => Ok(stored?),
         }
     }
@@ -108,13 +108,13 @@ impl Fanout {
         };
         let reason = match stored {
             Ok(stored) => return Ok(stored),
-            Err(Error::Full) if refuses_when_full(target) => {
+            Err(Error::Full | Error::TooLarge) if refuses_when_full(target) => {
                 let mut full = self.full.lock();
                 full.retain(|_, (seen, _)| seen.elapsed() < FULL_FORGOTTEN);
                 full.insert(queues.hash().into(), (Instant::now(), copy.size() as u64));
                 return Err(Refusal::Full(config.id.to_string()));
             }
-            Err(Error::Full) => Dropped::QueueFull,
+            Err(Error::Full | Error::TooLarge) => Dropped::QueueFull,
             Err(error) if config.durable || !queues.nats().is_connected() => return Err(error.into()),
             Err(_) => Dropped::NotStored,
         };

@@ -3,5 +3,6 @@
 pub(crate) mod browse;
 pub(crate) mod envelope;
 pub(crate) mod fanout;
+pub(crate) mod handle;
 pub(crate) mod layout;
 pub(crate) mod queues;
