@@ -76,7 +76,7 @@ impl Reconciler {
 
     /// Returns when another pass is due, though no resource has changed.
     pub(crate) async fn due(&mut self, succeeded: bool) {
-        match &mut self.board {
+        match &mut self.cluster {
             Some(cluster) if succeeded => _ = tokio::time::timeout(IDLE, cluster.nudged()).await,
             _ => tokio::time::sleep(IDLE / 5).await,
         }

@@ -4,7 +4,7 @@ use async_nats::{Subject, Subscriber};
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::encode;
+use crate::cluster::cluster_state::encode;
 use crate::jetstream::connection::{LONG_TIMEOUT, parse};
 use crate::{Error, Nats, Position, Queue, Queues};
 

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 use waystation_crds::config::Settings;
 
-use crate::cluster::encode;
+use crate::cluster::cluster_state::encode;
 use crate::jetstream::key_value::{Bucket, nudged};
 use crate::{Config, Error, Nats, Position, Presence, Role, SealingKey, Snapshot, metrics};
 
