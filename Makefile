@@ -28,6 +28,7 @@ receivers: build
 
 test: build
 	scripts/tools.sh
+	scripts/released.sh
 	cargo test --workspace --locked --no-fail-fast -- --test-threads=$(TEST_THREADS)
 
 image:

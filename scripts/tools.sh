@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Puts the programs that the demo and the tests need in .tools/bin.
+# Puts the programs and the library that the demo and the tests need in .tools/bin.
 #
 #   scripts/tools.sh              all that `make test` needs
 #   scripts/tools.sh NAME...      only these: any of the above, or shellcheck, wrk, nginx
@@ -54,6 +54,7 @@ describe() {
       minimums=0.9 debian=shellcheck conda=shellcheck
       release=$github/koalaman/shellcheck/releases/download/v0.10.0/shellcheck-v0.10.0.$os.$cpu.tar.xz
       ;;
+    libfaketime.so.1) minimums=0.9 debian=libfaketime ;;
     wrk) minimums=4.0 debian=wrk suites='' ;;
     nginx) minimums=1.18 debian=nginx-light suites='' version_args=(-v) ;;
     *)
@@ -63,15 +64,23 @@ describe() {
   esac
 }
 
+# A library cannot be asked for its version, and any version of the one library here will do.
+is_library() {
+  [[ $tool == *.so.* ]]
+}
+
 version_of() {
+  if is_library; then echo "$minimum or later" && return; fi
   { "$1" "${version_args[@]}" 2>&1 || true; } | grep -oE '[0-9]+\.[0-9]+(\.[0-9]+)?' | sed -n 1p
 }
 
 # Whether this file runs here and is at least $minimum.
 suits() {
-  [[ -f $1 && -x $1 ]] || return 1
+  [[ -f $1 ]] || return 1
   # A program built for a newer system names the libraries it lacks, with their versions.
   if command -v ldd >/dev/null && [[ $(ldd "$1" 2>&1) == *'not found'* ]]; then return 1; fi
+  if is_library; then return; fi
+  [[ -x $1 ]] || return 1
   local version
   version=$(version_of "$1") || return 1
   [[ $(printf '%s\n' "$minimum" "$version" | sort -V | sed -n 1p) == "$minimum" ]]
@@ -191,7 +200,7 @@ provide() {
   return 1
 }
 
-[[ $# -gt 0 ]] || set -- nats-server etcd kube-apiserver kubectl helm prometheus promtool actionlint
+[[ $# -gt 0 ]] || set -- nats-server etcd kube-apiserver kubectl helm prometheus promtool actionlint libfaketime.so.1
 for tool in "$@"; do describe "$tool"; done
 
 mkdir -p "$bin"

@@ -23,7 +23,8 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
-        with: {persist-credentials: false}
+        # The upgrade tests build the first release from the history.
+        with: {persist-credentials: false, fetch-depth: 0}
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - uses: Swatinem/rust-cache@v2
       - run: make lint
@@ -36,7 +37,8 @@ jobs:
       WAYSTATION_TEST_IMAGE: waystation:test
     steps:
       - uses: actions/checkout@v5
-        with: {persist-credentials: false}
+        # The upgrade tests build the first release from the history.
+        with: {persist-credentials: false, fetch-depth: 0}
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - uses: Swatinem/rust-cache@v2
       - uses: helm/kind-action@v1

@@ -11,6 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tempfile::TempDir;
 
+/// A certificate authority that exists for one test.
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
     folder: TempDir,
@@ -19,11 +20,14 @@ pub struct Authority {
 /// A certificate and its key, in PEM.
 #[derive(Clone)]
 pub struct Identity {
+    /// The certificate.
     pub certificate: String,
+    /// The private key.
     pub key: String,
 }
 
 impl Authority {
+    /// Makes an authority with a new key.
     pub fn generate() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -34,6 +38,7 @@ impl Authority {
         authority
     }
 
+    /// The authority's own certificate, in PEM.
     pub fn pem(&self) -> String {
         self.issuer.pem()
     }
@@ -53,22 +58,25 @@ impl Authority {
         Identity { certificate: certificate.pem(), key: key.serialize_pem() }
     }
 
+    /// A certificate for `localhost` and `127.0.0.1`.
     pub fn issue_for_loopback(&self) -> Identity {
         self.issue(&["localhost", "127.0.0.1"])
     }
 }
 
 impl Identity {
+    /// The certificate in DER, as a TLS peer sees it.
     pub fn der(&self) -> CertificateDer<'static> {
         CertificateDer::from_pem_slice(self.certificate.as_bytes()).expect("a PEM certificate")
     }
 
     /// Writes `NAME.crt` and `NAME.key`, and returns their paths.
     pub fn write(&self, folder: &Path, name: &str) -> (PathBuf, PathBuf) {
-        let paths = (folder.join(format!("{name}.crt")), folder.join(format!("{name}.key")));
-        fs::write(&paths.0, &self.certificate).expect("the certificate is written");
-        fs::write(&paths.1, &self.key).expect("the key is written");
-        paths
+        let certificate_path = folder.join(format!("{name}.crt"));
+        let key_path = folder.join(format!("{name}.key"));
+        fs::write(&certificate_path, &self.certificate).expect("the certificate is written");
+        fs::write(&key_path, &self.key).expect("the key is written");
+        (certificate_path, key_path)
     }
 
     /// Serves as this identity. With `clients`, it requires a client certificate from that authority.
@@ -89,7 +97,7 @@ impl Identity {
 }
 
 pub(crate) fn install_crypto() {
-    // Fails only when it is installed already.
+    // Installing fails only when a provider is installed already.
     let _ = provider().install_default();
 }
 

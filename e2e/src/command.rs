@@ -1,24 +1,31 @@
 //! Commands that run to their end.
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 
+/// A command that takes longer than this fails the test.
 const LIMIT: Duration = Duration::from_secs(300);
 
+/// What a finished command printed, and how it ended.
 #[derive(Debug)]
 pub struct Output {
+    /// The command line, for error messages.
     pub command: String,
     /// `None` if a signal ended it.
     pub code: Option<i32>,
+    /// Its standard output.
     pub stdout: String,
+    /// Its standard error.
     pub stderr: String,
 }
 
 impl Output {
+    /// Whether it exited with 0.
     pub fn succeeded(&self) -> bool {
         self.code == Some(0)
     }
@@ -38,11 +45,12 @@ impl Output {
         self
     }
 
-    /// Both outputs.
+    /// Standard output, followed by standard error.
     pub fn text(&self) -> String {
         format!("{}{}", self.stdout, self.stderr)
     }
 
+    /// Parses its standard output, which must be JSON.
     #[track_caller]
     pub fn json(&self) -> Value {
         match serde_json::from_str(&self.stdout) {
@@ -54,14 +62,14 @@ impl Output {
 
 /// Runs the `waystation` binary.
 pub async fn cli(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Output {
-    let mut command = waystation_command();
+    let mut command = waystation_command(&crate::waystation());
     command.args(args);
     output(command).await
 }
 
-/// The binary, shielded from any settings in the developer's own environment.
-pub(crate) fn waystation_command() -> Command {
-    let mut command = Command::new(crate::waystation());
+/// A command for this `waystation` binary, shielded from any settings in the developer's own environment.
+pub(crate) fn waystation_command(binary: &Path) -> Command {
+    let mut command = Command::new(binary);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WAYSTATION_")) {
         command.env_remove(name);
     }
@@ -69,10 +77,12 @@ pub(crate) fn waystation_command() -> Command {
     command
 }
 
+/// Runs a command to its end, with nothing on its standard input.
 pub async fn output(command: Command) -> Output {
     output_with_input(command, b"").await
 }
 
+/// Runs a command to its end, with these bytes on its standard input.
 pub async fn output_with_input(command: Command, input: &[u8]) -> Output {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
     let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");

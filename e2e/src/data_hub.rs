@@ -6,15 +6,21 @@ use serde_json::{Value, json};
 
 use crate::{Hub, Output, Receiver, cli, from_yaml, merge, settings};
 
+/// A Data Hub's `Dispatch.config`.
 pub const CONFIG: &str = include_str!("../fixtures/Dispatch.config");
+/// A client's message as JSON.
 pub const JSON: &str = include_str!("../fixtures/message.json");
+/// A client's message as a URL-encoded form.
 pub const FORM: &str = include_str!("../fixtures/message.form");
+/// A client's message as a SOAP envelope.
 pub const SOAP: &str = include_str!("../fixtures/message.soap.xml");
 
 /// Each message with its content type. All are from [`COMPANY`] and [`APPLICATION`], and carry other ids as decoys.
 pub const MESSAGES: [(&str, &str); 3] =
     [("application/json", JSON), ("application/x-www-form-urlencoded", FORM), ("text/xml; charset=utf-8", SOAP)];
+/// The company id in the sample messages.
 pub const COMPANY: &str = "c0ffee00-aaaa-4bbb-8ccc-ddddeeeeffff";
+/// The application id in the sample messages.
 pub const APPLICATION: &str = "0a11ce00-1111-4222-8333-444455556666";
 
 /// Runs `waystation import` on a file named `Dispatch.config` with these bytes.

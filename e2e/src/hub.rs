@@ -6,16 +6,19 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::hub_builder::Launcher;
-use crate::{HubBuilder, JetStream, Kubernetes, Metrics, Nats, Output, Sender, Service};
+use crate::launcher::Launcher;
+use crate::{JetStream, Kubernetes, Metrics, Nats, Output, Sender, Service};
 use crate::{cli, destination, eventually, free_address, settings, to_yaml};
 
+/// A running hub. [`Hub::builder`] starts one, and dropping it stops every process.
 pub struct Hub {
-    /// Under `run`, the one process is here and the other two lists are empty.
+    /// The operators. Under `run`, the one process is here and the other two lists are empty.
     pub operators: Vec<Service>,
+    /// The ingest processes.
     pub ingests: Vec<Service>,
+    /// The dispatcher processes.
     pub dispatchers: Vec<Service>,
-    /// `None` when `run` has its own server.
+    /// The test's own NATS, or `None` when `run` starts a server for itself.
     pub nats: Option<Nats>,
     pub(crate) launcher: Launcher,
     pub(crate) sender: Option<Sender>,
@@ -23,20 +26,6 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn builder() -> HubBuilder {
-        HubBuilder::default()
-    }
-
-    /// `waystation run` on these manifests, ready for messages.
-    pub async fn run(manifests: &[Value]) -> Self {
-        Self::builder().start(manifests).await
-    }
-
-    /// One operator, one ingest and one dispatcher, ready for messages.
-    pub async fn separate(manifests: &[Value]) -> Self {
-        Self::builder().separate(1, 1).start(manifests).await
-    }
-
     /// Posts to the first ingest.
     pub fn sender(&self) -> &Sender {
         self.sender.as_ref().expect("a hub that started with an ingest")
@@ -47,18 +36,22 @@ impl Hub {
         &mut self.operators[0]
     }
 
+    /// The test's own NATS. Panics if `run` started a server for itself.
     pub fn nats(&mut self) -> &mut Nats {
         self.nats.as_mut().expect("a hub on the test's own NATS")
     }
 
+    /// A direct connection to the test's own NATS.
     pub async fn jetstream(&self) -> JetStream {
         self.nats.as_ref().expect("a hub on the test's own NATS").jetstream().await
     }
 
+    /// Every process: the operators, then the ingests, then the dispatchers.
     pub fn services(&self) -> impl Iterator<Item = &Service> {
         self.operators.iter().chain(&self.ingests).chain(&self.dispatchers)
     }
 
+    /// Like [`Self::services`], for stopping and starting them.
     pub fn services_mut(&mut self) -> impl Iterator<Item = &mut Service> {
         self.operators.iter_mut().chain(&mut self.ingests).chain(&mut self.dispatchers)
     }
@@ -68,21 +61,24 @@ impl Hub {
         self.folder.path()
     }
 
+    /// The file that [`Self::write`] replaces.
     pub fn manifest_file(&self) -> PathBuf {
         self.folder().join("manifests/hub.yaml")
     }
 
-    /// Starts `operator-N` and waits until it is ready. Likewise the next two.
+    /// Starts `operator-N` and waits until it is ready.
     pub async fn add_operator(&mut self) {
         let service = self.launch("operator", &format!("operator-{}", self.operators.len())).await;
         self.operators.push(service);
     }
 
+    /// Starts `ingest-N` and waits until it is ready.
     pub async fn add_ingest(&mut self) {
         let service = self.launch("ingest", &format!("ingest-{}", self.ingests.len())).await;
         self.ingests.push(service);
     }
 
+    /// Starts `dispatcher-N` and waits until it is ready.
     pub async fn add_dispatcher(&mut self) {
         let service = self.launch("dispatcher", &format!("dispatcher-{}", self.dispatchers.len())).await;
         self.dispatchers.push(service);
@@ -98,12 +94,21 @@ impl Hub {
     /// [`settings`]. A file is replaced, so what is left out is removed; `kubectl apply` removes nothing.
     pub async fn write(&self, manifests: &[Value]) {
         let mut manifests = manifests.to_vec();
-        if !manifests.iter().any(|manifest| manifest["kind"] == "DispatchSettings") {
+        if !has_settings(&manifests) {
             manifests.insert(0, settings(json!({})));
         }
+        self.write_exactly(&manifests).await;
+    }
+
+    /// Like [`Self::write`], but adds no settings.
+    pub async fn write_exactly(&self, manifests: &[Value]) {
         match &self.launcher.kubernetes {
-            Some((kubernetes, namespace)) => _ = kubernetes.apply(namespace, &manifests).await.success(),
-            None => self.write_text(&to_yaml(&manifests)),
+            // kubectl refuses an empty input.
+            Some(_) if manifests.is_empty() => {}
+            Some((kubernetes, namespace)) => {
+                kubernetes.apply(namespace, manifests).await.success();
+            }
+            None => self.write_text(&to_yaml(manifests)),
         }
     }
 
@@ -111,13 +116,14 @@ impl Hub {
     pub fn write_text(&self, text: &str) {
         let draft = self.folder().join("draft");
         fs::create_dir_all(self.folder().join("manifests")).expect("the manifest folder is made");
-        fs::write(&draft, text).and_then(|()| fs::rename(&draft, self.manifest_file())).expect("manifests are written");
+        fs::write(&draft, text).expect("the manifests are written");
+        fs::rename(&draft, self.manifest_file()).expect("the manifests are moved into place");
     }
 
     /// [`Self::write`], then waits until ingest routes by these manifests.
     pub async fn apply(&self, manifests: &[Value]) {
-        // A file has no generation to wait for. So a destination that takes nothing rides along with the edit:
-        // once that is ready, the rest of the same file is in force.
+        // A file has no generation to wait for. So the edit also adds a destination that takes no messages, the rider.
+        // Once the rider is ready, the rest of the same file is in force.
         let rider = format!("rider-{:08x}", fastrand::u32(..));
         if self.launcher.kubernetes.is_none() {
             let spec =
@@ -136,7 +142,9 @@ impl Hub {
     pub async fn wait_until_ready(&self, manifests: &[Value]) {
         let destinations = || manifests.iter().filter(|manifest| manifest["kind"] == "Destination");
         if let Some((kubernetes, namespace)) = &self.launcher.kubernetes {
-            kubernetes.wait_for(namespace, "dispatchsettings/default", "is ready", Kubernetes::is_ready).await;
+            if has_settings(manifests) || !self.launcher.without_settings {
+                kubernetes.wait_for(namespace, "dispatchsettings/default", "is ready", Kubernetes::is_ready).await;
+            }
             for name in destinations().filter_map(|manifest| manifest["metadata"]["name"].as_str()) {
                 kubernetes.wait_for(namespace, &format!("destination/{name}"), "is ready", Kubernetes::is_ready).await;
             }
@@ -164,6 +172,7 @@ impl Hub {
         entry(&self.status().await, id).clone()
     }
 
+    /// Waits until the output of `status` meets a condition, and returns that output.
     pub async fn wait_for_status(&self, what: &str, met: impl Fn(&Value) -> bool) -> Value {
         eventually(what, async || {
             let printed = self.cli(&["status", "-o", "json"]).await;
@@ -179,6 +188,7 @@ impl Hub {
         entry(&self.wait_for_status(&format!("{id} {what}"), |status| met(entry(status, id))).await, id).clone()
     }
 
+    /// Waits until a destination is in this state, such as `Online`.
     pub async fn wait_for_state(&self, id: &str, state: &str) -> Value {
         self.wait_for(id, &format!("is {state}"), |status| status["state"] == state).await
     }
@@ -212,6 +222,11 @@ impl Hub {
     }
 }
 
+fn has_settings(manifests: &[Value]) -> bool {
+    manifests.iter().any(|manifest| manifest["kind"] == "DispatchSettings")
+}
+
+/// A destination's entry in the output of `status`, or `Null`.
 fn entry<'a>(status: &'a Value, id: &str) -> &'a Value {
     let destinations = status["destinations"].as_array();
     destinations.and_then(|all| all.iter().find(|entry| entry["id"] == id)).unwrap_or(&Value::Null)

@@ -1,16 +1,16 @@
 //! How a hub is put together.
 
-use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::command::waystation_command;
-use crate::{Hub, Kubernetes, Link, Nats, Process, Sender, Service, free_address, http_client, tool};
+use crate::launcher::Launcher;
+use crate::{Hub, Kubernetes, Nats, Sender};
 
-/// By default the hub is one `waystation run` with its own nats-server.
+/// Describes a hub to start. By default the hub is one `waystation run` with its own nats-server.
 #[derive(Default)]
 pub struct HubBuilder {
     /// The numbers of ingest and dispatcher processes.
@@ -19,13 +19,21 @@ pub struct HubBuilder {
     launcher: Launcher,
 }
 
-/// All that it takes to start one more process of a hub.
-#[derive(Default)]
-pub(crate) struct Launcher {
-    pub kubernetes: Option<(Arc<Kubernetes>, String)>,
-    links: bool,
-    flags: Vec<(&'static str, String)>,
-    env: Vec<(OsString, OsString)>,
+impl Hub {
+    /// Begins to describe a hub.
+    pub fn builder() -> HubBuilder {
+        HubBuilder::default()
+    }
+
+    /// Starts `waystation run` on these manifests, and waits until it is ready for messages.
+    pub async fn run(manifests: &[Value]) -> Self {
+        Self::builder().start(manifests).await
+    }
+
+    /// Starts one operator, one ingest and one dispatcher, and waits until they are ready for messages.
+    pub async fn separate(manifests: &[Value]) -> Self {
+        Self::builder().separate(1, 1).start(manifests).await
+    }
 }
 
 impl HubBuilder {
@@ -48,9 +56,27 @@ impl HubBuilder {
         self
     }
 
-    /// Each process reaches NATS through its own [`Service::links`].
+    /// Each process reaches NATS through its own [`crate::Service::links`].
     pub fn links(mut self) -> Self {
         self.launcher.links = true;
+        self
+    }
+
+    /// Each operator reaches the API server through its own [`crate::Service::api_link`].
+    pub fn api_links(mut self) -> Self {
+        self.launcher.api_links = true;
+        self
+    }
+
+    /// The hub starts on exactly the given manifests, with no default settings added.
+    pub fn without_settings(mut self) -> Self {
+        self.launcher.without_settings = true;
+        self
+    }
+
+    /// Every process starts from this binary. Commands such as [`Hub::status`] still use the binary under test.
+    pub fn binary(mut self, binary: PathBuf) -> Self {
+        self.launcher.binary = Some(binary);
         self
     }
 
@@ -89,7 +115,11 @@ impl HubBuilder {
             sender: None,
             folder: TempDir::new().expect("a temporary folder"),
         };
-        hub.write(manifests).await;
+        if hub.launcher.without_settings {
+            hub.write_exactly(manifests).await;
+        } else {
+            hub.write(manifests).await;
+        }
         match self.separate {
             None => {
                 let run = hub.launch("run", "run").await;
@@ -108,46 +138,5 @@ impl HubBuilder {
         let first = hub.services().find_map(|service| service.ingest_address);
         hub.sender = first.map(Sender::new);
         hub
-    }
-}
-
-impl Launcher {
-    pub async fn spawn(&self, role: &str, name: &str, folder: &Path, nats: Option<&Nats>) -> Service {
-        let plays = |part: &str| part == "all" || role == part || role == "run";
-        let metrics_address = free_address();
-        let ingest_address = plays("ingest").then(free_address);
-        let admin_address = plays("operator").then(free_address);
-
-        let mut command = waystation_command();
-        command.current_dir(folder).envs(self.env.iter().cloned());
-        command.args([role, &format!("--pod-name={name}"), &format!("--metrics-listen={metrics_address}")]);
-        command.args(ingest_address.map(|address| format!("--listen={address}")));
-        command.args(admin_address.map(|address| format!("--admin-listen={address}")));
-        command.arg(if role == "run" { "--data-dir=data" } else { "--key-dir=keys" });
-        match &self.kubernetes {
-            Some((kubernetes, namespace)) if plays("operator") => {
-                command.env("KUBECONFIG", kubernetes.kubeconfig()).args(["--namespace", namespace]);
-            }
-            None if plays("operator") => _ = command.args(["-f", "manifests"]),
-            _ => {}
-        }
-
-        let mut links = Vec::new();
-        if let Some(nats) = nats {
-            let mut addresses = nats.addresses().to_vec();
-            for address in addresses.iter_mut().filter(|_| self.links) {
-                let link = Link::to(*address).await;
-                *address = link.address();
-                links.push(link);
-            }
-            command.args(["--nats-url", &nats.url_through(&addresses)]).args(nats.client_flags());
-            command.args(plays("operator").then(|| format!("--replicas={}", addresses.len())));
-        } else {
-            command.arg("--nats-server").arg(tool("nats-server"));
-        }
-        command.args(self.flags.iter().filter(|(part, _)| plays(part)).map(|(_, flag)| flag));
-
-        let process = Process::spawn(name, command);
-        Service { process, metrics_address, ingest_address, admin_address, links, client: http_client() }
     }
 }

@@ -1,10 +1,12 @@
-//! A look behind the hub's back, through JetStream's own API.
+//! Reads and changes the hub's streams through JetStream's own API, without the hub's knowledge.
 
 use serde_json::{Value, json};
 
 use crate::eventually;
 
+/// A test's own connection to JetStream.
 pub struct JetStream {
+    /// The connection, for what the methods here do not cover.
     pub client: async_nats::Client,
 }
 
@@ -62,6 +64,7 @@ impl JetStream {
         self.api(&format!("STREAM.UPDATE.{name}"), crate::merge(config, change)).await;
     }
 
+    /// The names of a stream's consumers.
     pub async fn consumer_names(&self, stream: &str) -> Vec<String> {
         let reply = self.api(&format!("CONSUMER.NAMES.{stream}"), json!({})).await;
         serde_json::from_value(reply["consumers"].clone()).unwrap_or_default()

@@ -10,12 +10,15 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::sender::client_builder;
-use crate::{Authority, Output, PATIENCE, Process};
+use crate::{Authority, Link, Output, PATIENCE, Process};
 use crate::{cli, eventually, eventually_within, free_address, output_with_input, to_yaml, tool};
 
-const OURS: &str = "apis/waystation.dev/v1alpha1";
+/// The path of Waystation's API group.
+const API_GROUP: &str = "apis/waystation.dev/v1alpha1";
 
+/// A running API server, and the administrator's ways to reach it.
 pub struct Kubernetes {
+    /// The server's process, for tests that freeze or restart it.
     pub api_server: parking_lot::Mutex<Process>,
     _etcd: Process,
     address: SocketAddr,
@@ -42,7 +45,9 @@ impl Kubernetes {
     /// An API server of one's own, with RBAC on and nothing installed.
     pub async fn start() -> Self {
         let folder = TempDir::new().expect("a temporary folder");
-        let (authority, address, token) = (Authority::generate(), free_address(), format!("{:x}", fastrand::u128(..)));
+        let authority = Authority::generate();
+        let address = free_address();
+        let token = format!("{:x}", fastrand::u128(..));
         let etcd_url = format!("http://{}", free_address());
         let etcd = start_etcd(folder.path(), &etcd_url);
         let api_server = start_api_server(folder.path(), address, &etcd_url, &authority, &token).into();
@@ -56,6 +61,7 @@ impl Kubernetes {
         kubernetes
     }
 
+    /// Waits until the server answers its readiness probe.
     pub async fn ready(&self) {
         eventually_within(PATIENCE * 3, "the API server is ready", async || {
             assert!(self.api_server.lock().is_running(), "the API server has exited");
@@ -79,7 +85,19 @@ impl Kubernetes {
 
     /// Writes a kubeconfig for a token, such as one from `kubectl create token`.
     pub fn kubeconfig_for(&self, name: &str, token: &str, namespace: &str) -> PathBuf {
-        let server = format!("https://{}", self.address);
+        self.write_kubeconfig(name, token, namespace, self.address)
+    }
+
+    /// Opens a link to this server. Returns it with an administrator's kubeconfig that goes through it.
+    pub(crate) async fn link(&self) -> (Link, PathBuf) {
+        let link = Link::to(self.address).await;
+        let name = format!("link-{}", link.address().port());
+        let kubeconfig = self.write_kubeconfig(&name, &self.token, "default", link.address());
+        (link, kubeconfig)
+    }
+
+    fn write_kubeconfig(&self, name: &str, token: &str, namespace: &str, address: SocketAddr) -> PathBuf {
+        let server = format!("https://{address}");
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -100,10 +118,12 @@ impl Kubernetes {
         command
     }
 
+    /// Runs kubectl as the administrator.
     pub async fn kubectl(&self, args: &[&str]) -> Output {
         self.kubectl_with_input(args, "").await
     }
 
+    /// Runs kubectl as the administrator, with this text on its standard input.
     pub async fn kubectl_with_input(&self, args: &[&str], input: &str) -> Output {
         let mut command = self.command("kubectl");
         command.args(args);
@@ -117,6 +137,7 @@ impl Kubernetes {
         name
     }
 
+    /// Runs `kubectl apply` on these manifests.
     pub async fn apply(&self, namespace: &str, manifests: &[Value]) -> Output {
         self.kubectl_with_input(&["apply", "-n", namespace, "-f", "-"], &to_yaml(manifests)).await
     }
@@ -125,8 +146,8 @@ impl Kubernetes {
     pub async fn get(&self, namespace: &str, resource: &str) -> Value {
         // What tests poll most is read directly: each run of kubectl costs a tenth of a second of CPU.
         let path = match resource.split_once('/') {
-            Some(("destination", name)) => format!("{OURS}/namespaces/{namespace}/destinations/{name}"),
-            Some(("dispatchsettings", _)) => format!("{OURS}/namespaces/{namespace}/{resource}"),
+            Some(("destination", name)) => format!("{API_GROUP}/namespaces/{namespace}/destinations/{name}"),
+            Some(("dispatchsettings", _)) => format!("{API_GROUP}/namespaces/{namespace}/{resource}"),
             None if resource == "events" => format!("api/v1/namespaces/{namespace}/events"),
             _ => {
                 let found = self
@@ -163,6 +184,7 @@ impl Kubernetes {
         conditions.and_then(|all| all.iter().find(|condition| condition["type"] == kind)).unwrap_or(&Value::Null)
     }
 
+    /// Whether a resource's `Ready` condition is true for its current generation.
     pub fn is_ready(resource: &Value) -> bool {
         Self::condition(resource, "Ready")["status"] == "True"
     }

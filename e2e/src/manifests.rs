@@ -12,6 +12,7 @@ pub fn settings(spec: Value) -> Value {
     resource("DispatchSettings", "default", merge(small, spec))
 }
 
+/// A Destination with this name and spec.
 pub fn destination(name: &str, spec: Value) -> Value {
     resource("Destination", name, spec)
 }
@@ -34,10 +35,12 @@ pub fn merge(base: Value, over: Value) -> Value {
     }
 }
 
+/// Writes manifests as one YAML stream.
 pub fn to_yaml(manifests: &[Value]) -> String {
     manifests.iter().map(|manifest| format!("---\n{}", serde_yaml::to_string(manifest).expect("YAML"))).collect()
 }
 
+/// Reads a YAML stream, and leaves out its empty documents.
 pub fn from_yaml(text: &str) -> Vec<Value> {
     serde_yaml::Deserializer::from_str(text)
         .map(|document| Value::deserialize(document).unwrap_or_else(|error| panic!("bad YAML ({error}):\n{text}")))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 /// One scrape, or several joined. Names may be given without `waystation_`.
 #[derive(Debug, Default)]
 pub struct Metrics {
+    /// The scraped text.
     pub text: String,
     samples: Vec<Sample>,
 }
@@ -17,8 +18,11 @@ struct Sample {
 }
 
 impl Metrics {
+    /// Parses Prometheus's text format, and panics on a line that is not a sample.
     pub fn parse(text: String) -> Self {
-        let samples = (text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')))
+        let samples = text
+            .lines()
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
             .map(|line| Sample::parse(line).unwrap_or_else(|| panic!("not a Prometheus sample: {line}")))
             .collect();
         Self { text, samples }
@@ -26,7 +30,8 @@ impl Metrics {
 
     /// The sum of the series that have this name and at least these labels, if there is any.
     pub fn get(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
-        (self.samples.iter())
+        self.samples
+            .iter()
             .filter(|sample| sample.name == name || sample.name.strip_prefix("waystation_") == Some(name))
             .filter(|sample| labels.iter().all(|(label, value)| sample.labels.get(*label).is_some_and(|v| v == value)))
             .map(|sample| sample.value)
@@ -43,6 +48,7 @@ impl Metrics {
         self.samples.iter().filter_map(|sample| sample.labels.get(label).cloned()).collect()
     }
 
+    /// The number of series.
     pub fn series(&self) -> usize {
         self.samples.len()
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -11,18 +11,25 @@ use tempfile::TempDir;
 
 use crate::{Authority, JetStream, Process, eventually, free_address, http_client, tool};
 
+/// How to set up a [`Nats`]. The default is one node that asks nothing of its clients.
 #[derive(Clone)]
 pub struct NatsOptions {
+    /// The number of servers. More than one make a cluster.
     pub nodes: usize,
-    /// Clients need TLS. The server's certificate is from [`Nats::authority`].
+    /// Whether clients need TLS. The server's certificate is from [`Nats::authority`].
     pub tls: bool,
+    /// The credentials that clients must give.
     pub user_and_password: Option<(String, String)>,
+    /// The largest message, as NATS writes sizes.
     pub max_payload: &'static str,
+    /// The most that streams may reserve on each node, as NATS writes sizes.
     pub max_file_store: &'static str,
     /// Syncs each message to disk before acknowledging it.
     pub sync_always: bool,
     /// More lines for each node's config file.
     pub extra_config: String,
+    /// More lines for the `jetstream` block of each node's config file.
+    pub jetstream_config: String,
 }
 
 impl Default for NatsOptions {
@@ -35,29 +42,37 @@ impl Default for NatsOptions {
             max_file_store: "64GB",
             sync_always: false,
             extra_config: String::new(),
+            jetstream_config: String::new(),
         }
     }
 }
 
+/// Running NATS servers with JetStream.
 pub struct Nats {
-    /// A node keeps its address and its data over a restart.
+    /// The servers' processes. A node keeps its address and its data over a restart.
     pub nodes: Vec<Process>,
+    /// The authority behind the servers' certificates, if they use TLS.
     pub authority: Option<Authority>,
     addresses: Vec<SocketAddr>,
+    /// The address of the leafnode server that clients use, if there is one.
+    leafnode: Option<SocketAddr>,
     monitors: Vec<SocketAddr>,
     options: NatsOptions,
     folder: TempDir,
 }
 
 impl Nats {
+    /// Starts one node.
     pub async fn start() -> Self {
         Self::start_with(NatsOptions::default()).await
     }
 
+    /// Starts three nodes.
     pub async fn cluster() -> Self {
         Self::start_with(NatsOptions { nodes: 3, ..NatsOptions::default() }).await
     }
 
+    /// Starts the nodes, and waits until they are healthy.
     pub async fn start_with(options: NatsOptions) -> Self {
         let addresses = || (0..options.nodes).map(|_| free_address()).collect::<Vec<_>>();
         let routes = addresses();
@@ -65,30 +80,81 @@ impl Nats {
             nodes: Vec::new(),
             authority: options.tls.then(Authority::generate),
             addresses: addresses(),
+            leafnode: None,
             monitors: addresses(),
             folder: TempDir::new().expect("a temporary folder"),
             options,
         };
         for node in 0..routes.len() {
-            let path = nats.folder.path().join(format!("nats-{node}.conf"));
-            std::fs::write(&path, nats.config(node, &routes)).expect("the config is written");
-            let mut command = Command::new(tool("nats-server"));
-            command.arg("-c").arg(path);
-            nats.nodes.push(Process::spawn(&format!("nats-{node}"), command));
+            nats.spawn(&format!("nats-{node}"), &nats.config(node, &routes));
         }
         nats.ready().await;
         nats
     }
 
+    /// Starts a server with this JetStream domain, and a leafnode server without JetStream that connects to it.
+    ///
+    /// A hub gets the leafnode's address, so it has to be told the domain. [`Self::jetstream`] goes to the first server.
+    pub async fn leafnode_of_domain(domain: &str) -> Self {
+        let uplink = free_address();
+        let mut nats = Self::start_with(NatsOptions {
+            extra_config: format!("leafnodes {{ listen: \"{uplink}\", no_advertise: true }}"),
+            jetstream_config: format!("domain: {domain:?}"),
+            ..NatsOptions::default()
+        })
+        .await;
+
+        let listen = free_address();
+        let monitor = free_address();
+        let max_payload = nats.options.max_payload;
+        let config = format!(
+            "server_name: leafnode\nlisten: \"{listen}\"\nhttp: \"{monitor}\"\n\
+             max_payload: {max_payload}\nmax_pending: 256MB\n\
+             leafnodes {{ remotes: [{{ url: \"nats://{uplink}\" }}] }}\n"
+        );
+        nats.spawn("leafnode", &config);
+        nats.leafnode = Some(listen);
+        nats.monitors.push(monitor);
+        nats.ready().await;
+        nats
+    }
+
+    fn spawn(&mut self, name: &str, config: &str) {
+        let path = self.folder.path().join(format!("{name}.conf"));
+        std::fs::write(&path, config).expect("the config is written");
+        let mut command = Command::new(tool("nats-server"));
+        command.arg("-c").arg(path);
+        self.nodes.push(Process::spawn(name, command));
+    }
+
+    /// Stops every node, empties its store, and starts it again, as when the volumes are replaced.
+    pub async fn wipe(&mut self) {
+        for node in &mut self.nodes {
+            node.kill();
+        }
+        for node in 0..self.addresses.len() {
+            std::fs::remove_dir_all(self.store(node)).expect("the store is removed");
+        }
+        for node in &mut self.nodes {
+            node.restart();
+        }
+        self.ready().await;
+    }
+
+    fn store(&self, node: usize) -> PathBuf {
+        self.folder.path().join(format!("nats-{node}"))
+    }
+
     fn config(&self, node: usize, routes: &[SocketAddr]) -> String {
-        let NatsOptions { max_payload, max_file_store, extra_config, .. } = &self.options;
-        let (listen, monitor) = (self.addresses[node], self.monitors[node]);
-        let store = self.folder.path().join(format!("nats-{node}"));
+        let NatsOptions { max_payload, max_file_store, extra_config, jetstream_config, .. } = &self.options;
+        let listen = self.addresses[node];
+        let monitor = self.monitors[node];
+        let store = self.store(node);
         let sync = if self.options.sync_always { ", sync_interval: always" } else { "" };
         let mut config = format!(
             "server_name: nats-{node}\nlisten: \"{listen}\"\nhttp: \"{monitor}\"\n\
              max_payload: {max_payload}\nmax_pending: 256MB\n\
-             jetstream {{ store_dir: {store:?}, max_file_store: {max_file_store}{sync} }}\n{extra_config}\n"
+             jetstream {{ store_dir: {store:?}, max_file_store: {max_file_store}{sync}\n{jetstream_config}\n}}\n{extra_config}\n"
         );
         if routes.len() > 1 {
             let urls: Vec<String> = routes.iter().map(|route| format!("nats://{route}")).collect();
@@ -114,6 +180,10 @@ impl Nats {
             let health = async || client.get(format!("http://{monitor}/healthz")).send().await?.error_for_status();
             eventually("NATS is healthy", health).await;
         }
+        if self.leafnode.is_some() {
+            let is_connected = async || self.monitor(0, "leafz").await.is_ok_and(|page| page["leafnodes"] == 1);
+            eventually("the leafnode is connected", is_connected).await;
+        }
     }
 
     /// A page of a node's monitoring endpoint, such as `jsz` or `connz`.
@@ -127,8 +197,9 @@ impl Nats {
         self.nodes.iter().position(|node| node.name() == name)
     }
 
+    /// The addresses that a hub connects to.
     pub fn addresses(&self) -> &[SocketAddr] {
-        &self.addresses
+        self.leafnode.as_ref().map_or(&self.addresses, std::slice::from_ref)
     }
 
     /// The folder with every node's data.
@@ -138,7 +209,7 @@ impl Nats {
 
     /// The value for `--nats-url`.
     pub fn url(&self) -> String {
-        self.url_through(&self.addresses)
+        self.url_through(self.addresses())
     }
 
     pub(crate) fn url_through(&self, addresses: &[SocketAddr]) -> String {
@@ -158,9 +229,10 @@ impl Nats {
         flags
     }
 
+    /// Connects to JetStream directly, past any link or leafnode.
     pub async fn jetstream(&self) -> JetStream {
         crate::certificates::install_crypto();
-        let urls: Vec<String> = self.url().split(',').map(str::to_owned).collect();
+        let urls: Vec<String> = self.url_through(&self.addresses).split(',').map(str::to_owned).collect();
         let connect = async || {
             let mut options = async_nats::ConnectOptions::new();
             if let Some(authority) = &self.authority {

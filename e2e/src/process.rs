@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
@@ -25,18 +26,20 @@ pub struct Process {
 }
 
 impl Process {
+    /// Starts the command. The name appears in the messages of a failed test.
     pub fn spawn(name: &str, mut command: Command) -> Self {
         let log = tempfile::Builder::new().prefix("waystation-log-").append(true).tempfile().expect("a log file");
-        let sink = || log.as_file().try_clone().expect("a handle on the log");
-        command.stdin(Stdio::null()).stdout(sink()).stderr(sink());
+        send_output_to(&log, &mut command);
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}"));
         Self { name: name.to_owned(), command, child, log, descendants: Vec::new() }
     }
 
+    /// The name that it was started under.
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// Its process id, which changes with each start.
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
@@ -61,6 +64,7 @@ impl Process {
         self.child.try_wait().expect("the state of a child")
     }
 
+    /// Whether it has not exited. A frozen process counts as running.
     pub fn is_running(&mut self) -> bool {
         self.exit_status().is_none()
     }
@@ -73,10 +77,12 @@ impl Process {
         }
     }
 
+    /// Suspends it with SIGSTOP.
     pub fn freeze(&mut self) {
         self.signal(Signal::SIGSTOP);
     }
 
+    /// Lets a frozen process go on.
     pub fn thaw(&mut self) {
         self.signal(Signal::SIGCONT);
     }
@@ -99,6 +105,7 @@ impl Process {
         self.exited().await
     }
 
+    /// Waits until it exits.
     pub async fn exited(&mut self) -> ExitStatus {
         eventually(&format!("{} exits", self.name), async || self.exit_status()).await
     }
@@ -109,6 +116,24 @@ impl Process {
             self.kill();
         }
         self.child = self.command.spawn().unwrap_or_else(|error| panic!("cannot restart {}: {error}", self.name));
+    }
+
+    /// Like [`Self::restart`], but this start and the later ones run another program with the same arguments.
+    pub fn restart_with(&mut self, program: &Path) {
+        let mut command = Command::new(program);
+        command.args(self.command.get_args());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        if let Some(folder) = self.command.get_current_dir() {
+            command.current_dir(folder);
+        }
+        send_output_to(&self.log, &mut command);
+        self.command = command;
+        self.restart();
     }
 
     /// Adds arguments for the next start.
@@ -131,6 +156,7 @@ impl Process {
         self.status_field("RssAnon:") * 1024
     }
 
+    /// How many file descriptors it has open.
     pub fn open_files(&self) -> usize {
         fs::read_dir(format!("/proc/{}/fd", self.pid())).expect("a running process").count()
     }
@@ -142,8 +168,8 @@ impl Process {
 
     fn status_field(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap_or_default();
-        (status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()))
-            .unwrap_or_else(|| panic!("{} is not running", self.name))
+        let value = status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
+        value.unwrap_or_else(|| panic!("{} is not running", self.name))
     }
 }
 
@@ -162,11 +188,17 @@ impl Drop for Process {
     }
 }
 
+fn send_output_to(log: &NamedTempFile, command: &mut Command) {
+    let sink = || log.as_file().try_clone().expect("a handle on the log");
+    command.stdin(Stdio::null()).stdout(sink()).stderr(sink());
+}
+
 fn send(pid: u32, signal: Signal) {
-    // It may have exited meanwhile, which is as good.
+    // The process may have exited meanwhile, and then it needs no signal.
     let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
 }
 
+/// What `/proc/PID/stat` says of a process.
 #[derive(Clone, Copy)]
 struct Stat {
     pid: u32,
@@ -181,6 +213,7 @@ impl Stat {
         let text = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
         let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+        // The fields are counted from the one after the program's name. The manual page proc_pid_stat(5) lists them.
         Some(Self {
             pid,
             parent: number(1)?.try_into().ok()?,

@@ -27,20 +27,26 @@ use crate::{Answer, Authority, Identity, Reply, destination, eventually, merge};
 /// One request, as it arrived.
 #[derive(Clone, Debug)]
 pub struct Received {
+    /// When its body had arrived.
     pub at: Instant,
+    /// The request's method.
     pub method: String,
     /// The path with its query.
     pub target: String,
+    /// The request's headers.
     pub headers: HeaderMap,
+    /// The request's body.
     pub body: Bytes,
     /// Which connection brought it, counted from 1.
     pub connection: usize,
+    /// The certificate that the client presented, if any.
     pub client_certificate: Option<CertificateDer<'static>>,
     /// The status that the script chose. `None` while the script runs, and if it chose not to answer.
     pub status: Option<u16>,
 }
 
 impl Received {
+    /// The first value of a header, if that is text.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -50,18 +56,22 @@ impl Received {
         self.headers.get_all(name).iter().filter_map(|value| value.to_str().ok()).collect()
     }
 
+    /// The body as text.
     pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.body).into_owned()
     }
 
+    /// The id that the hub gave the message.
     pub fn id(&self) -> &str {
         self.header("waystation-message-id").expect("a Waystation-Message-Id header")
     }
 
+    /// The attempt's number, as the hub counts it.
     pub fn attempt(&self) -> u32 {
         self.header("waystation-attempt").and_then(|value| value.parse().ok()).expect("a Waystation-Attempt header")
     }
 
+    /// Whether the script answered with a 2xx.
     pub fn succeeded(&self) -> bool {
         matches!(self.status, Some(200..300))
     }
@@ -90,10 +100,12 @@ pub struct Receiver {
 }
 
 impl Receiver {
+    /// Serves HTTP on a free address.
     pub async fn start() -> Self {
         Self::start_on(free_address()).await
     }
 
+    /// Serves HTTP on this address.
     pub async fn start_on(address: SocketAddr) -> Self {
         let receiver = Self::new(address, None);
         receiver.up().await;
@@ -107,6 +119,7 @@ impl Receiver {
         receiver
     }
 
+    /// Serves HTTP on a free address, with this script. See [`Self::answer`].
     pub async fn answering(script: impl FnMut(&Received) -> Reply + Send + 'static) -> Self {
         let receiver = Self::start().await;
         receiver.answer(script);
@@ -122,6 +135,7 @@ impl Receiver {
         Self { address, tls, state: Arc::default(), server: Mutex::default() }
     }
 
+    /// The address that it listens on while it is up.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -141,10 +155,12 @@ impl Receiver {
         self.state.lock().script = Some(Box::new(script));
     }
 
+    /// Answers every request with this status from now on.
     pub fn answer_status(&self, status: u16) {
         self.answer(move |_| Reply::status(status));
     }
 
+    /// Answers no request from now on, and keeps the connections open.
     pub fn hang(&self) {
         self.answer(|_| Reply::hang());
     }
@@ -163,10 +179,12 @@ impl Receiver {
         }
     }
 
+    /// Opens the port. If it was open, every connection is closed first.
     pub async fn up(&self) {
         self.down().await;
         let listener = listen(self.address).await;
-        let (state, tls) = (self.state.clone(), self.tls.clone());
+        let state = self.state.clone();
+        let tls = self.tls.clone();
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
@@ -177,10 +195,12 @@ impl Receiver {
         *self.server.lock() = Some(AbortOnDropHandle::new(server));
     }
 
+    /// The requests so far, in order of arrival.
     pub fn requests(&self) -> Vec<Received> {
         self.state.lock().requests.clone()
     }
 
+    /// The requests so far that meet a condition.
     pub fn requests_where(&self, wanted: impl Fn(&Received) -> bool) -> Vec<Received> {
         self.state.lock().requests.iter().filter(|request| wanted(request)).cloned().collect()
     }
@@ -205,6 +225,7 @@ impl Receiver {
         self.state.lock().connections
     }
 
+    /// How many requests are waiting for their answer.
     pub fn in_flight(&self) -> usize {
         self.state.lock().in_flight
     }
@@ -218,7 +239,10 @@ impl Receiver {
     pub fn clear(&self) {
         let mut state = self.state.lock();
         state.requests.clear();
-        (state.count, state.successes, state.connections, state.peak_in_flight) = (0, 0, 0, state.in_flight);
+        state.count = 0;
+        state.successes = 0;
+        state.connections = 0;
+        state.peak_in_flight = state.in_flight;
     }
 
     /// Waits for at least `count` requests, however they were answered, and returns all so far.
@@ -230,7 +254,8 @@ impl Receiver {
 
     /// Waits for as many copies of a message as ingest announced, and names the [`Self::destination`]s that got one.
     pub async fn destinations_of(&self, answer: &Answer) -> BTreeSet<String> {
-        let (id, copies) = (answer.id(), answer.json()["destinations"].as_u64().expect("a count of destinations"));
+        let id = answer.id();
+        let copies = answer.json()["destinations"].as_u64().expect("a count of destinations");
         eventually(&format!("{copies} copies arrive"), async || {
             let requests = self.requests_where(|request| request.id() == id);
             let names: BTreeSet<String> = requests.iter().map(|request| request.target[1..].to_owned()).collect();
@@ -274,7 +299,7 @@ async fn serve(
 ) {
     let service =
         hyper::service::service_fn(|request| respond(request, connection, certificate.clone(), state.clone()));
-    // A client that goes away is part of the play.
+    // Tests kill clients on purpose, so a broken connection is no error.
     let _ = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
 }
 
@@ -286,9 +311,16 @@ async fn respond(
 ) -> io::Result<Response> {
     let (head, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
-    let (method, target, headers) = (head.method.to_string(), head.uri.to_string(), head.headers);
-    let at = Instant::now();
-    let received = Received { at, method, target, headers, body, connection, client_certificate, status: None };
+    let received = Received {
+        at: Instant::now(),
+        method: head.method.to_string(),
+        target: head.uri.to_string(),
+        headers: head.headers,
+        body,
+        connection,
+        client_certificate,
+        status: None,
+    };
     let reply = state.lock().begin(received);
     let _in_flight = InFlight(state);
     reply.perform().await.ok_or_else(|| io::ErrorKind::ConnectionAborted.into())

@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
 use tokio_util::sync::CancellationToken;
 
+/// A receiver's reaction to one request: an answer, a closed connection, or silence.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
     /// `None`: the connection is closed with no answer.
@@ -23,10 +24,12 @@ pub struct Reply {
 pub(crate) type Response = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
 
 impl Reply {
+    /// Answers with this status.
     pub fn status(status: u16) -> Self {
         Self { status: Some(status), ..Self::default() }
     }
 
+    /// Answers 200.
     pub fn ok() -> Self {
         Self::status(200)
     }
@@ -41,11 +44,13 @@ impl Reply {
         Self::close().when(&CancellationToken::new())
     }
 
+    /// Adds a header to the answer.
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.push((name.to_owned(), value.to_owned()));
         self
     }
 
+    /// Sets the answer's body.
     pub fn body(self, body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..self }
     }
@@ -55,6 +60,7 @@ impl Reply {
         Self { endless: true, ..self }
     }
 
+    /// Holds the answer back for this long.
     pub fn after(self, delay: Duration) -> Self {
         Self { delay, ..self }
     }

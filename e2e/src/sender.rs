@@ -24,18 +24,24 @@ pub(crate) fn client_builder() -> reqwest::ClientBuilder {
     reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).timeout(PATIENCE)
 }
 
+/// What ingest answered.
 #[derive(Clone, Debug)]
 pub struct Answer {
+    /// The answer's status.
     pub status: u16,
+    /// The answer's headers.
     pub headers: HeaderMap,
+    /// The answer's body.
     pub body: Bytes,
 }
 
 impl Answer {
+    /// The first value of a header, if that is text.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
 
+    /// Parses the body, which must be JSON.
     #[track_caller]
     pub fn json(&self) -> Value {
         let parsed = serde_json::from_slice(&self.body);
@@ -65,6 +71,7 @@ impl Answer {
     }
 }
 
+/// Posts messages to one ingest.
 #[derive(Clone)]
 pub struct Sender {
     address: SocketAddr,
@@ -72,22 +79,27 @@ pub struct Sender {
 }
 
 impl Sender {
+    /// A sender for the ingest at this address.
     pub fn new(address: SocketAddr) -> Self {
         Self { address, client: http_client() }
     }
 
+    /// The address that it posts to.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
+    /// Posts a body to `/`. Panics if no answer comes.
     pub async fn post(&self, body: impl Into<Bytes>) -> Answer {
         self.post_with(&[], body).await
     }
 
+    /// Posts a body to `/` with these headers. Panics if no answer comes.
     pub async fn post_with(&self, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Answer {
         self.post_to("/", headers, body).await
     }
 
+    /// Posts a body to a path with these headers. Panics if no answer comes.
     pub async fn post_to(&self, path: &str, headers: &[(&str, &str)], body: impl Into<Bytes>) -> Answer {
         self.request(Method::POST, path, headers, body).await.expect("an answer from ingest")
     }
@@ -105,7 +117,8 @@ impl Sender {
             request = request.header(*name, *value);
         }
         let response = request.send().await?;
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let status = response.status().as_u16();
+        let headers = response.headers().clone();
         Ok(Answer { status, headers, body: response.bytes().await? })
     }
 
@@ -121,13 +134,13 @@ impl Sender {
             {
                 let body = body(index).into();
                 let head = format!("POST / HTTP/1.1\r\nHost: hub\r\nContent-Length: {}\r\n\r\n", body.len());
-                self.insist(&mut connection, &[head.as_bytes(), &body].concat()).await;
+                self.repeat_until_accepted(&mut connection, &[head.as_bytes(), &body].concat()).await;
             }
         });
         futures::future::join_all(lanes).await;
     }
 
-    async fn insist(&self, connection: &mut RawConnection, request: &[u8]) {
+    async fn repeat_until_accepted(&self, connection: &mut RawConnection, request: &[u8]) {
         let start = std::time::Instant::now();
         loop {
             connection.write(request).await;
@@ -148,6 +161,7 @@ impl Sender {
         connection.answer().await.expect("an answer before the connection closed")
     }
 
+    /// Opens a connection on which the test writes the bytes itself.
     pub async fn connect(&self) -> RawConnection {
         let stream = TcpStream::connect(self.address).await.expect("a connection to ingest");
         stream.set_nodelay(true).expect("TCP_NODELAY");
@@ -159,7 +173,7 @@ impl Sender {
 pub struct RawConnection(BufReader<TcpStream>);
 
 impl RawConnection {
-    /// False if the server has closed the connection, as it may when it refuses a request early.
+    /// Writes these bytes. Returns false if the server has closed the connection, as it may when it refuses a request early.
     pub async fn write(&mut self, bytes: impl AsRef<[u8]>) -> bool {
         self.0.write_all(bytes.as_ref()).await.is_ok()
     }

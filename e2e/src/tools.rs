@@ -1,7 +1,10 @@
-//! Where the binary under test and the real parts are.
+//! Where the binary under test, the first release and the real parts are.
 
 use std::env;
 use std::path::{Path, PathBuf};
+
+/// Where `scripts/released.sh` puts the first release. The folder is named for the release's commit.
+const RELEASED: &str = ".tools/released/688b0e3";
 
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
@@ -14,13 +17,31 @@ pub fn waystation() -> PathBuf {
         return std::path::absolute(path).expect("WAYSTATION_BIN is a path");
     }
     let executable = env::current_exe().expect("the path of this executable");
-    (executable.ancestors().skip(1).take(2))
+    // A program is beside the binary, and a test is one folder below it, in `deps`.
+    let folders = executable.ancestors().skip(1).take(2);
+    folders
         .map(|folder| folder.join("waystation"))
         .find(|path| path.is_file())
         .expect("the waystation binary is missing: run `make build`, or set WAYSTATION_BIN")
 }
 
-/// A program from `.tools/bin`, or else from `PATH`.
+/// The binary of the first release, which the upgrade tests start from.
+pub fn released_waystation() -> PathBuf {
+    released("waystation")
+}
+
+/// The folder of the first release's Helm chart.
+pub fn released_chart() -> PathBuf {
+    released("chart")
+}
+
+fn released(name: &str) -> PathBuf {
+    let path = repository().join(RELEASED).join(name);
+    assert!(path.exists(), "{} is missing: run `scripts/released.sh`", path.display());
+    path
+}
+
+/// A program or a library from `.tools/bin`, or else from `PATH`.
 pub fn tool(name: &str) -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
     std::iter::once(repository().join(".tools/bin"))

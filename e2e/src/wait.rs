@@ -8,7 +8,9 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// What a polled condition returns: `bool`, `Option`, or a `Result` whose error is shown if the wait fails.
 pub trait Outcome {
+    /// What the wait returns once the condition holds.
     type Value;
+    /// The value, or else the text that ends the message of a failed wait.
     fn into_result(self) -> Result<Self::Value, String>;
 }
 
