@@ -80,6 +80,12 @@ impl HubBuilder {
         self
     }
 
+    /// `run` keeps its data in this folder, in place of `data/` in the hub's own.
+    pub fn data_dir(mut self, folder: PathBuf) -> Self {
+        self.launcher.data_dir = Some(folder);
+        self
+    }
+
     /// Flags for `operator`, `ingest`, `dispatcher` or `all`. `run` gets every one.
     pub fn flags(mut self, role: &'static str, flags: &[&str]) -> Self {
         assert!(["operator", "ingest", "dispatcher", "all"].contains(&role), "no such role: {role}");

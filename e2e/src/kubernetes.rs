@@ -148,6 +148,7 @@ impl Kubernetes {
         let path = match resource.split_once('/') {
             Some(("destination", name)) => format!("{API_GROUP}/namespaces/{namespace}/destinations/{name}"),
             Some(("dispatchsettings", _)) => format!("{API_GROUP}/namespaces/{namespace}/{resource}"),
+            Some(("lease", name)) => format!("apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"),
             None if resource == "events" => format!("api/v1/namespaces/{namespace}/events"),
             _ => {
                 let found = self

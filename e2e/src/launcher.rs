@@ -17,6 +17,7 @@ pub(crate) struct Launcher {
     pub api_links: bool,
     pub without_settings: bool,
     pub binary: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// Each flag, after the role that it is for.
     pub flags: Vec<(&'static str, String)>,
     pub env: Vec<(OsString, OsString)>,
@@ -35,7 +36,11 @@ impl Launcher {
         command.args([role, &format!("--pod-name={name}"), &format!("--metrics-listen={metrics_address}")]);
         command.args(ingest_address.map(|address| format!("--listen={address}")));
         command.args(admin_address.map(|address| format!("--admin-listen={address}")));
-        command.arg(if role == "run" { "--data-dir=data" } else { "--key-dir=keys" });
+        if role == "run" {
+            command.arg("--data-dir").arg(self.data_dir.as_deref().unwrap_or(Path::new("data")));
+        } else {
+            command.arg("--key-dir=keys");
+        }
         let api_link = if plays("operator") { self.point_at_manifests(&mut command).await } else { None };
 
         let mut links = Vec::new();

@@ -38,7 +38,8 @@ async fn main() -> anyhow::Result<()> {
 async fn receivers(manifests: &[Value]) -> anyhow::Result<()> {
     let mut running = Vec::new();
     for manifest in manifests.iter().filter(|manifest| manifest["kind"] == "Destination") {
-        let (name, address) = (text(&manifest["metadata"]["name"]), address_of(manifest)?);
+        let name = text(&manifest["metadata"]["name"]);
+        let address = address_of(manifest)?;
         running.push(receiver(name, address).await);
         println!("{name} listens on {address}");
     }
@@ -84,7 +85,8 @@ async fn tour(mut manifests: Vec<Value>) -> anyhow::Result<()> {
 async fn on_a_free_port(manifests: &mut [Value], name: &str) -> anyhow::Result<Receiver> {
     let manifest = manifests.iter_mut().find(|manifest| manifest["metadata"]["name"] == name);
     let manifest = manifest.ok_or_else(|| anyhow::anyhow!("examples/ has no destination {name}"))?;
-    let (written, free) = (address_of(manifest)?, free_address());
+    let written = address_of(manifest)?;
+    let free = free_address();
     manifest["spec"]["url"] = text(&manifest["spec"]["url"]).replace(&written.to_string(), &free.to_string()).into();
     Ok(receiver(name, free).await)
 }
@@ -120,7 +122,8 @@ async fn post(hub: &Hub, body: &'static str) {
 
 fn report(status: &Value) {
     let [queued, retrying, dead] = ["queued", "retrying", "deadLetters"].map(|field| &status[field]);
-    let (id, state) = (text(&status["id"]), text(&status["state"]));
+    let id = text(&status["id"]);
+    let state = text(&status["state"]);
     println!("   hub      says {id} is {state}: queued {queued}, retrying {retrying}, dead letters {dead}");
 }
 

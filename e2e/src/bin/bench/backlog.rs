@@ -27,7 +27,8 @@ pub async fn measure(at_least: u64) -> Drain {
     let messages = rig.length(&queues).await;
 
     let cpu = || Cpu::read(Some(&rig.hub), None, Some(&receiver.process));
-    let (before, resumed) = (cpu(), Instant::now());
+    let before = cpu();
+    let resumed = Instant::now();
     rig.rewrite(&manifests(false)).await;
     let mut start = resumed;
     while receiver.requests().await == 0 {

@@ -28,7 +28,8 @@ pub async fn measure(at_least: u64) -> DeadLetters {
         [destination("first", json!({"url": url, "errorGiveup": 0, "storage": {"deadLetters": "4Gi"}}))]
     };
     let rig = Rig::start(NatsOptions::default(), &manifests("reject")).await;
-    let (queues, dead) = (rig.queues(&["first"]).await, [rig.stream("first", "dead").await]);
+    let queues = rig.queues(&["first"]).await;
+    let dead = [rig.stream("first", "dead").await];
     // A message that is moving is in two streams, so this aims a little high.
     rig.fill(&[&queues[..], &dead[..]].concat(), at_least + 1000).await;
     rig.drain(&queues).await;
@@ -50,7 +51,8 @@ pub async fn measure(at_least: u64) -> DeadLetters {
 
     let received = receiver.requests().await;
     let resident = || rig.hub.operators[0].rss() as f64 / MIB;
-    let (before, start) = (resident(), Instant::now());
+    let before = resident();
+    let start = Instant::now();
     let mut command = Command::new(waystation());
     command.args(["replay", "first", "--all", "--admin-url", &rig.hub.operators[0].admin_url()]);
     let mut replay = Process::spawn("replay", command);
@@ -63,11 +65,13 @@ pub async fn measure(at_least: u64) -> DeadLetters {
     let took = start.elapsed();
     assert!(replay.exited().await.success(), "the replay failed: {}", replay.log());
     rig.drain(&queues).await;
-    let (left, received) = (rig.length(&dead).await, receiver.requests().await - received);
+    let left = rig.length(&dead).await;
+    let received = receiver.requests().await - received;
     assert!(left == 0 && received >= count, "of {count} dead letters, {left} are left and {received} were received");
 
     let most = |samples: &[f64]| samples.iter().copied().fold(0.0, f64::max);
-    let (early_peak, peak) = (most(&samples[..=samples.len() / 10]), most(&samples));
+    let early_peak = most(&samples[..=samples.len() / 10]);
+    let peak = most(&samples);
     DeadLetters { count, first_page, replay: took, before, early_peak, peak }
 }
 

@@ -69,7 +69,8 @@ pub async fn measure(seconds: u64) -> Latency {
 
 /// Posts these messages on one connection, each at its time.
 async fn post(sender: &Sender, start: Instant, numbers: impl Iterator<Item = usize>) -> Vec<Post> {
-    let (body, mut connection) = (Posts::SMALL.body(), sender.connect().await);
+    let body = Posts::SMALL.body();
+    let mut connection = sender.connect().await;
     let mut posts: Vec<Post> = Vec::new();
     for number in numbers {
         let due = start + Duration::from_secs(1) * number as u32 / RATE as u32;

@@ -31,7 +31,8 @@ impl Nginx {
     }
 
     async fn start(name: &str, upstream: &str, locations: &str) -> Self {
-        let (folder, address) = (TempDir::new().expect("a temporary folder"), free_address());
+        let folder = TempDir::new().expect("a temporary folder");
+        let address = free_address();
         let temporary =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|use_| format!("{use_}_temp_path tmp;"));
         let config = format!(

@@ -22,12 +22,14 @@ pub struct Many {
 }
 
 pub async fn apply(rounds: u64) -> Apply {
-    let (kubernetes, receiver) = (Kubernetes::shared().await, Receiver::start().await);
+    let kubernetes = Kubernetes::shared().await;
+    let receiver = Receiver::start().await;
     let namespace = kubernetes.namespace().await;
     let _hub = Hub::builder().kubernetes(&kubernetes, &namespace).start(&[]).await;
     let mut times = Vec::new();
     for round in 0..rounds {
-        let (name, start) = (format!("round-{round}"), Instant::now());
+        let name = format!("round-{round}");
+        let start = Instant::now();
         kubernetes.apply(&namespace, &[destination(&name, json!({"url": receiver.url()}))]).await.success();
         let wait = ["wait", "-n", &namespace, "--for=condition=Ready", "destination", &name];
         kubernetes.kubectl(&wait).await.success();
@@ -37,7 +39,8 @@ pub async fn apply(rounds: u64) -> Apply {
 }
 
 pub async fn many(destinations: u64, idle_seconds: u64) -> Many {
-    let (kubernetes, receiver) = (Kubernetes::shared().await, Receiver::start().await);
+    let kubernetes = Kubernetes::shared().await;
+    let receiver = Receiver::start().await;
     let namespace = kubernetes.namespace().await;
     let hub = Hub::builder().nats(Nats::cluster().await).kubernetes(&kubernetes, &namespace).start(&[]).await;
     let spec = json!({"url": receiver.url(), "storage": {"queue": "16Mi", "retry": "8Mi", "deadLetters": "8Mi"}});
@@ -66,7 +69,8 @@ pub async fn many(destinations: u64, idle_seconds: u64) -> Many {
     all("every destination has an owner", |item| item["status"]["owner"].is_string()).await;
     tokio::time::sleep(SETTLE).await;
 
-    let (before, start) = (Cpu::read(Some(&hub), None, None), Instant::now());
+    let before = Cpu::read(Some(&hub), None, None);
+    let start = Instant::now();
     tokio::time::sleep(Duration::from_secs(idle_seconds)).await;
     let hundredths = start.elapsed().as_secs_f64() * 1e6 / 100.0;
     Many { destinations, ready, idle: Cpu::read(Some(&hub), None, None).per(hundredths, before) }

@@ -84,7 +84,8 @@ impl Rig {
 
     /// Waits for these streams to be empty, for as long as they shrink.
     pub async fn drain(&self, streams: &[String]) {
-        let (mut least, mut since) = (u64::MAX, Instant::now());
+        let mut least = u64::MAX;
+        let mut since = Instant::now();
         while let length @ 1.. = self.length(streams).await {
             if length < least {
                 (least, since) = (length, Instant::now());

@@ -43,7 +43,8 @@ pub fn render(arguments: &Arguments, results: &Results) -> String {
 
 fn rows(arguments: &Arguments, results: &Results) -> Vec<(Row, String, &'static str, Figure)> {
     use Scenario::*;
-    let (large, small) = (grouped(arguments.messages as f64), grouped(arguments.messages.div_ceil(10) as f64));
+    let large = grouped(arguments.messages as f64);
+    let small = grouped(arguments.messages.div_ceil(10) as f64);
     let rounds = |scenario| results.throughput.get(&scenario).map_or(&[][..], Vec::as_slice);
     let rate = |scenario| median(rounds(scenario).iter().map(|round: &Throughput| round.rate));
     let drain = |rounds: &[Drain]| median(rounds.iter().map(|round| round.rate));
@@ -102,7 +103,8 @@ fn share(rate: Option<f64>, baseline: Option<f64>, at_least: Option<f64>) -> Fig
 
 fn latency(results: &Results) -> Figure {
     let rounds = || results.latency.iter();
-    let (p50, p99) = (median(rounds().map(|round| round.p50))?, median(rounds().map(|round| round.p99))?);
+    let p50 = median(rounds().map(|round| round.p50))?;
+    let p99 = median(rounds().map(|round| round.p99))?;
     Some((format!("p99 {p99:.1} ms and p50 {p50:.1} ms, from the start of the POST"), Some(p99 < 10.0)))
 }
 
@@ -115,7 +117,8 @@ fn peak(rounds: impl Iterator<Item = Memory>) -> Figure {
 
 fn apply(results: &Results) -> Figure {
     let times = &results.apply.as_ref()?.0;
-    let (middle, worst) = (median(times.clone())?, percentile(times.clone(), 100)?);
+    let middle = median(times.clone())?;
+    let worst = percentile(times.clone(), 100)?;
     Some((format!("{middle:.2} s (worst {worst:.2} s)"), Some(middle < 2.0)))
 }
 
@@ -138,7 +141,10 @@ fn first_page(results: &Results) -> Figure {
 
 fn replay(results: &Results) -> Figure {
     let run = results.dead_letters.as_ref()?;
-    let (before, early, peak, seconds) = (run.before, run.early_peak, run.peak, run.replay.as_secs_f64());
+    let before = run.before;
+    let early = run.early_peak;
+    let peak = run.peak;
+    let seconds = run.replay.as_secs_f64();
     let figure = format!("{before:.0} MiB before, {early:.0} after a tenth, {peak:.0} at most; {seconds:.0} s in all");
     Some((figure, Some(peak - early < FLAT_MIB)))
 }

@@ -113,14 +113,16 @@ async fn through_the_hub(scenario: Scenario, seconds: u64, receiver: &Nginx) -> 
     let warm_up = receiver.requests().await;
 
     let cpu = || Cpu::read(Some(&rig.hub), None, Some(&receiver.process));
-    let (before, start) = (cpu(), Instant::now());
+    let before = cpu();
+    let start = Instant::now();
     let answers = Wrk::start(rig.address(), scenario.posts(), seconds).finish().await;
     rig.drain(&queues).await;
     let took = start.elapsed().as_secs_f64();
 
     assert_eq!(hanging.count() > 0, scenario == Scenario::BesideHanging, "whether the other destinations got requests");
     let delivered = delivered(&answers, (receiver.requests().await - warm_up) / scenario.healthy().len() as u64);
-    let (cpu, memory) = (cpu().per(delivered, before), Some(rig.memory()));
+    let cpu = cpu().per(delivered, before);
+    let memory = Some(rig.memory());
     Throughput { rate: delivered / took, cpu, memory, refused: answers.refused }
 }
 
