@@ -6,11 +6,14 @@
 //!   `broker` releases the endpoint queue.
 
 mod budget;
+mod clock;
 mod http;
 mod metrics;
 mod ownership;
+mod pod;
 mod recent;
 mod release;
+mod reporter;
 mod schedule;
 mod watchdog;
 mod worker;

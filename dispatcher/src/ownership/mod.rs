@@ -16,19 +16,13 @@ use waystation_queue::{ClusterState, ENDPOINT, Error, Lease, Member, Role};
 
 use self::spread::spread;
 use crate::budget::Budget;
+pub(crate) use crate::pod::Pod;
 use crate::{Options, metrics, release, worker};
 
 const ROUND: Duration = Duration::from_millis(400);
 /// After an outage of NATS every lease looks lapsed, so the other pods get this long to renew theirs.
 const GRACE: Duration = Duration::from_millis(500);
 const CLAIMS_AT_ONCE: usize = 16;
-
-/// What all of a pod's workers share.
-pub(crate) struct Pod {
-    pub member: Arc<Member>,
-    pub options: Options,
-    pub budget: Arc<Budget>,
-}
 
 struct Supervisor {
     pod: Arc<Pod>,

@@ -4,7 +4,7 @@ mod session;
 mod storage;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -16,9 +16,11 @@ use waystation_crds::resource::OnGiveup;
 use waystation_queue::control::{Answer, Listener, Responder};
 use waystation_queue::{Config, Error, Lane, Lease, Position, Queue, Queues, Record, Report, Target, Timestamp};
 
+pub(crate) use crate::clock::Clock;
 use crate::http::Courier;
 use crate::metrics::Meters;
-use crate::ownership::Pod;
+use crate::pod::Pod;
+pub(crate) use crate::reporter::keep_saving;
 use crate::schedule::{Event, Rules, Schedule};
 use session::{End, Session};
 
@@ -48,24 +50,6 @@ struct Worker {
     meters: Meters,
     reports: watch::Sender<Report>,
     clock: Clock,
-}
-
-/// Wall time that never jumps.
-pub(crate) struct Clock(Timestamp, Instant);
-
-impl Clock {
-    pub(crate) fn new() -> Self {
-        Self(Timestamp::now(), Instant::now())
-    }
-
-    pub(crate) fn now(&self) -> Timestamp {
-        self.0 + self.1.elapsed()
-    }
-
-    /// No further than an hour ahead, since an `Instant` cannot hold the longest time span.
-    pub(crate) fn instant(&self, time: Timestamp) -> tokio::time::Instant {
-        (self.1 + time.since(self.0).min(self.1.elapsed() + Duration::from_hours(1))).into()
-    }
 }
 
 /// Delivers until `stop`, until the destination is gone, or until the lease runs out.
@@ -105,17 +89,6 @@ pub(crate) async fn run(pod: Arc<Pod>, hash: String, lease: Lease, stop: Cancell
 
 async fn purge(queues: &Queues, which: &[Queue], responder: Responder) {
     responder.answer(queues.purge(which).await.map_or_else(|error| Answer::Failed(error.to_string()), Answer::Done));
-}
-
-/// Saves each change of a report, a few times a second at most.
-pub(crate) async fn keep_saving(mut reports: watch::Receiver<Report>, queues: Queues) {
-    while reports.changed().await.is_ok() {
-        let report = reports.borrow_and_update().clone();
-        if report.save(&queues).await.is_err() {
-            reports.mark_changed();
-        }
-        sleep(PAUSE * 2).await;
-    }
 }
 
 /// The destination in the latest config. The config itself is let go, since the operator waits for old ones.
