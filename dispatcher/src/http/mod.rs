@@ -1,7 +1,24 @@
 //! One attempt to deliver a message over HTTP.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `client` | A destination's [`Client`], which makes an attempt from the parts below |
+//! | `request` | The URL, headers and body that are sent |
+//! | `auth` | The destination's credentials, and keeping them out of what is shown |
+//! | `signing` | The Standard Webhooks signature |
+//! | `transport` | How reqwest is set up: connections, timeouts and the proxy |
+//! | `egress` | Which addresses may be dialled |
+//! | `tls` | Which certificates are trusted and presented |
+//! | `attempt` | What an answer, or the lack of one, means |
 
 mod attempt;
+mod auth;
 mod client;
-mod pool;
+mod egress;
+mod error;
+mod request;
+mod signing;
+mod tls;
+mod transport;
 
-pub(crate) use attempt::Courier;
+pub(crate) use client::Client as Courier;

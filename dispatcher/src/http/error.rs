@@ -1,0 +1,29 @@
+//! Why no request can be made to a destination.
+
+/// A fault in a destination's URL or credentials. Status shows it with its causes, as the last failure.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SetupError {
+    #[error(transparent)]
+    Url(#[from] url::ParseError),
+    #[error(transparent)]
+    HeaderName(#[from] http::header::InvalidHeaderName),
+    #[error(transparent)]
+    HeaderValue(#[from] http::header::InvalidHeaderValue),
+    #[error(transparent)]
+    Denied(#[from] Denied),
+    #[error("cannot set up TLS")]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error("cannot set up TLS")]
+    Tls(#[from] rustls::Error),
+    #[error("cannot set up TLS: no TLS provider is installed")]
+    NoTlsProvider,
+    #[error("cannot use the proxy's URL")]
+    Proxy(#[from] http::uri::InvalidUri),
+    #[error("cannot set up the HTTP client")]
+    Client(#[from] reqwest::Error),
+}
+
+/// An egress rule forbids an address. The text names both.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Denied(pub String);

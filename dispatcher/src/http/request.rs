@@ -1,0 +1,118 @@
+//! The request that delivers a message: its URL, its headers and its body.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use hyper::body::{Body, Frame, SizeHint};
+use url::Url;
+use uuid::Uuid;
+use waystation_queue::{Credentials, Envelope};
+
+use super::auth;
+use super::error::SetupError;
+use super::signing::Signer;
+
+const ATTEMPT: HeaderName = HeaderName::from_static("waystation-attempt");
+const MESSAGE_ID: HeaderName = HeaderName::from_static("waystation-message-id");
+const PATH: HeaderName = HeaderName::from_static("waystation-path");
+const SENDER: HeaderName = HeaderName::from_static("waystation-sender");
+
+/// How much of a body hyper is given at a time.
+const PIECE: usize = 64 << 10;
+
+/// What is the same in all requests to one destination.
+pub(super) struct Template {
+    /// The URL with its query, but with no user or password.
+    pub url: Url,
+    /// The destination's fixed headers and its credentials, which replace the sender's headers of the same names.
+    pub headers: HeaderMap,
+    signer: Option<Signer>,
+}
+
+impl Template {
+    /// `public_url` is used unless the credentials hold a URL, which they do when a part of it is secret.
+    pub(super) fn new(public_url: &Url, headers: &HeaderMap, credentials: &Credentials) -> Result<Self, SetupError> {
+        let mut url = match &credentials.url {
+            Some(sealed_url) => Url::parse(sealed_url)?,
+            None => public_url.clone(),
+        };
+        let mut headers = headers.clone();
+        headers.extend(auth::headers(&url, credentials)?);
+        // These fail only for a URL with no host, which has no user or password to remove.
+        _ = url.set_username("");
+        _ = url.set_password(None);
+        Ok(Self { url, headers, signer: Signer::new(&credentials.signing_keys) })
+    }
+
+    /// The request for one attempt. Attempts are numbered from 1.
+    pub(super) fn request(&self, envelope: &Envelope, attempt: u32) -> reqwest::Request {
+        let mut request = reqwest::Request::new(Method::POST, self.url.clone());
+        *request.headers_mut() = self.headers_for(envelope, attempt);
+        *request.body_mut() = Some(reqwest::Body::wrap(Pieces { unsent: envelope.body() }));
+        request
+    }
+
+    fn headers_for(&self, envelope: &Envelope, attempt: u32) -> HeaderMap {
+        let mut headers = envelope.headers();
+        for (name, value) in &self.headers {
+            headers.insert(name, value.clone());
+        }
+        let id = id_header(envelope.id);
+        if let Some(signer) = &self.signer {
+            signer.sign(&id, &envelope.body(), SystemTime::now(), &mut headers);
+        }
+        headers.insert(ATTEMPT, attempt.into());
+        headers.insert(MESSAGE_ID, id);
+        for (name, text) in [(PATH, envelope.target()), (SENDER, envelope.sender())] {
+            if !text.is_empty()
+                && let Ok(value) = HeaderValue::from_str(text)
+            {
+                headers.insert(name, value);
+            }
+        }
+        // hyper states no length for an empty body, and some receivers answer such a POST with 411.
+        if envelope.body().is_empty() {
+            headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+        headers
+    }
+}
+
+fn id_header(id: Uuid) -> HeaderValue {
+    let mut buffer = Uuid::encode_buffer();
+    HeaderValue::from_str(id.hyphenated().encode_lower(&mut buffer)).expect("a UUID is valid in a header")
+}
+
+/// A body of a known length that is handed over in pieces.
+///
+/// When a request is dropped, hyper still writes all that it has been given. Given the whole body, it could complete
+/// an attempt long after the hub had given that up and sent later messages.
+struct Pieces {
+    unsent: Bytes,
+}
+
+impl Body for Pieces {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        if self.unsent.is_empty() {
+            return Poll::Ready(None);
+        }
+        let length = self.unsent.len().min(PIECE);
+        Poll::Ready(Some(Ok(Frame::data(self.unsent.split_to(length)))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.unsent.is_empty()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.unsent.len() as u64)
+    }
+}

@@ -1,0 +1,42 @@
+//! Signing a request by the Standard Webhooks scheme.
+
+use std::time::SystemTime;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use ring::hmac;
+
+const WEBHOOK_ID: HeaderName = HeaderName::from_static("webhook-id");
+const WEBHOOK_TIMESTAMP: HeaderName = HeaderName::from_static("webhook-timestamp");
+const WEBHOOK_SIGNATURE: HeaderName = HeaderName::from_static("webhook-signature");
+
+/// A destination's signing keys. It has several while one is being rotated.
+pub(super) struct Signer {
+    keys: Vec<hmac::Key>,
+}
+
+impl Signer {
+    /// Returns `None` if there is no key to sign with.
+    pub(super) fn new(keys: &[Vec<u8>]) -> Option<Self> {
+        let keys: Vec<_> = keys.iter().map(|key| hmac::Key::new(hmac::HMAC_SHA256, key)).collect();
+        (!keys.is_empty()).then_some(Self { keys })
+    }
+
+    /// Sets the scheme's three headers. Each key signs `ID.TIME.BODY`.
+    pub(super) fn sign(&self, id: &HeaderValue, body: &[u8], now: SystemTime, headers: &mut HeaderMap) {
+        let seconds = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        let mut signatures = Vec::new();
+        for key in &self.keys {
+            let mut mac = hmac::Context::with_key(key);
+            mac.update(id.as_bytes());
+            mac.update(format!(".{seconds}.").as_bytes());
+            mac.update(body);
+            signatures.push(format!("v1,{}", BASE64_STANDARD.encode(mac.sign())));
+        }
+        let signatures = HeaderValue::try_from(signatures.join(" ")).expect("base64 is valid in a header");
+        headers.insert(WEBHOOK_ID, id.clone());
+        headers.insert(WEBHOOK_TIMESTAMP, seconds.into());
+        headers.insert(WEBHOOK_SIGNATURE, signatures);
+    }
+}

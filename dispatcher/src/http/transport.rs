@@ -1,0 +1,152 @@
+//! How reqwest is set up for one destination. Building a client reads no file and opens no connection.
+
+use std::time::Duration;
+
+use http::Uri;
+use http::header::HOST;
+use reqwest::{ClientBuilder, Proxy, redirect, retry};
+use url::Url;
+use waystation_crds::config::Egress;
+use waystation_queue::Credentials;
+
+use super::egress::{self, GuardedResolver};
+use super::error::SetupError;
+use super::request::Template;
+use super::{auth, tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may be silent before TCP, and HTTP/2 during a request, ask whether the receiver is there.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+/// A destination's `timeout` can be longer than the kernel's timers can count.
+const LONGEST_SILENCE: Duration = Duration::from_hours(24);
+/// The most header lines in an HTTP/1 answer. hyper limits their bytes to about 400 KiB.
+const MOST_ANSWER_HEADERS: usize = 1000;
+/// The most bytes of headers in an HTTP/2 answer, and the most of its body that may be sent before any is read.
+const HTTP2_ANSWER_BUFFER: u32 = 64 << 10;
+
+/// What a destination's connections depend on.
+pub(super) struct Transport<'a> {
+    pub request: &'a Template,
+    pub credentials: &'a Credentials,
+    pub egress: &'a Egress,
+    pub proxy: Option<&'a Url>,
+    /// How long an attempt may wait for its answer.
+    pub timeout: Duration,
+    /// The most requests in flight.
+    pub handlers: usize,
+}
+
+/// How long opening a connection may take. reqwest divides this among a name's addresses, so one that drops packets
+/// leaves time for the others.
+pub(super) fn connect_timeout(attempt_timeout: Duration) -> Duration {
+    attempt_timeout.min(CONNECT_TIMEOUT)
+}
+
+impl Transport<'_> {
+    pub(super) fn build(&self) -> Result<reqwest::Client, SetupError> {
+        egress::check_literal(&self.request.url, self.egress)?;
+        Ok(self.builder()?.dns_resolver(GuardedResolver::new(self.egress, self.proxy)).build()?)
+    }
+
+    fn builder(&self) -> Result<ClientBuilder, SetupError> {
+        // A connection on which nothing moves is closed just after its attempt has timed out. hyper would else wait
+        // without end to write what it has buffered, or go on using a dead HTTP/2 connection.
+        let longest_silence = self.timeout.min(LONGEST_SILENCE) + Duration::from_secs(1);
+        let mut builder = reqwest::Client::builder()
+            // An attempt is one request to one URL. The scheduler alone decides what follows it.
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+            // This turns off HTTP_PROXY and the like.
+            .no_proxy()
+            .tls_backend_preconfigured(self.tls()?)
+            .connect_timeout(connect_timeout(self.timeout))
+            .tcp_keepalive(KEEPALIVE)
+            .tcp_user_timeout(longest_silence)
+            .pool_max_idle_per_host(self.handlers)
+            // A success that cannot be parsed would make the message repeat for ever.
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_ignore_invalid_headers_in_responses(true)
+            .http1_max_headers(MOST_ANSWER_HEADERS)
+            .http2_keep_alive_interval(KEEPALIVE)
+            .http2_keep_alive_timeout(longest_silence)
+            .http2_max_header_list_size(HTTP2_ANSWER_BUFFER)
+            .http2_initial_stream_window_size(HTTP2_ANSWER_BUFFER);
+        if let Some(url) = self.proxy {
+            builder = builder.proxy(proxy(url)?);
+        }
+        Ok(builder)
+    }
+
+    fn tls(&self) -> Result<rustls::ClientConfig, SetupError> {
+        if self.request.url.scheme() != "https" {
+            return tls::trusting_nobody();
+        }
+        let mut config = tls::config(self.credentials)?;
+        // HTTP/2 takes the host from the URL, and receivers ignore or refuse a `Host` header that differs from it.
+        if !self.request.headers.contains_key(HOST) {
+            config.alpn_protocols.push(b"h2".into());
+        }
+        config.alpn_protocols.push(b"http/1.1".into());
+        Ok(config)
+    }
+}
+
+fn proxy(url: &Url) -> Result<Proxy, SetupError> {
+    let origin = url.origin().ascii_serialization();
+    // reqwest silently goes around a proxy whose URL is not a valid `Uri`.
+    origin.parse::<Uri>()?;
+    let proxy = Proxy::all(origin)?;
+    match auth::basic_login(url) {
+        Some(login) => Ok(proxy.custom_http_auth(auth::sensitive(&login)?)),
+        None => Ok(proxy),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+    use super::*;
+
+    /// Linux drops the packets of new connections to a listener whose backlog is full.
+    async fn listener_that_drops_packets() -> (TcpListener, TcpStream) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
+        let listener = socket.listen(0).unwrap();
+        let backlog = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (listener, backlog)
+    }
+
+    #[tokio::test]
+    async fn a_dead_address_of_a_name_does_not_hide_a_live_one() {
+        _ = rustls::crypto::ring::default_provider().install_default();
+        let (dead, _backlog) = listener_that_drops_packets().await;
+        let live = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let addresses = [dead.local_addr().unwrap(), live.local_addr().unwrap()];
+        let credentials = Credentials::default();
+        let url = Url::parse("http://two-addresses.test/").unwrap();
+        let transport = Transport {
+            request: &Template::new(&url, &http::HeaderMap::new(), &credentials).unwrap(),
+            credentials: &credentials,
+            egress: &Egress::default(),
+            proxy: None,
+            timeout: Duration::from_secs(6),
+            handlers: 1,
+        };
+        let client = transport.builder().unwrap().resolve_to_addrs("two-addresses.test", &addresses).build().unwrap();
+        tokio::spawn(async move {
+            let (mut socket, _) = live.accept().await.unwrap();
+            socket.read_u8().await.unwrap();
+            socket.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+            _ = socket.read_to_end(&mut Vec::new()).await;
+        });
+
+        let answer = tokio::time::timeout(Duration::from_secs(60), client.post(url).send()).await;
+
+        assert_eq!(answer.unwrap().unwrap().remote_addr(), Some(addresses[1]));
+    }
+}
