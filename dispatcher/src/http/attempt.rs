@@ -37,7 +37,12 @@ impl Classifier {
         let status = response.status().as_u16();
         if response.status().is_success() {
             self.read_body(&mut response, 0).await;
-            return Attempt { outcome: Outcome::Success, status: Some(status), excerpt: String::new(), retry_after: None };
+            return Attempt {
+                outcome: Outcome::Success,
+                status: Some(status),
+                excerpt: String::new(),
+                retry_after: None,
+            };
         }
         let body = self.read_body(&mut response, MOST_KEPT).await;
         Attempt {
@@ -59,7 +64,12 @@ impl Classifier {
             let limit = timespan::format(connect_timeout(self.timeout));
             return self.unanswered(&format!("timeout: no connection within {limit}"));
         }
-        // The errors of DNS, TCP and the proxy say where they come from. Those of TLS are plain I/O errors.
+        if error.is_dns()
+            && let Some(cause) = causes(error).last()
+        {
+            return self.unanswered(&format!("dns error: {cause}"));
+        }
+        // The errors of TCP and the proxy say where they come from. Those of TLS are plain I/O errors.
         let is_tls = error.is_connect() && causes(error).next().is_some_and(|cause| cause.is::<std::io::Error>());
         let prefix = if is_tls { "TLS handshake failed: " } else { "" };
         self.unanswered(&format!("{prefix}{}", describe_error(error)))
