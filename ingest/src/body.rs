@@ -29,17 +29,20 @@ impl Memory {
         Self { limit, used: AtomicUsize::new(0) }
     }
 
+    /// Opens one request's charge, at zero bytes.
     pub(crate) fn charge(&self) -> Charge<'_> {
         Charge { memory: self, bytes: 0 }
     }
 }
 
 impl Charge<'_> {
+    /// Raises the charge to `bytes` in all. After an error the caller drops the charge, which gives it all back.
     fn raise_to(&mut self, bytes: usize) -> Result<(), Refused> {
-        let (more, Memory { limit, used }) = (bytes.saturating_sub(self.bytes), self.memory);
-        let others = used.fetch_add(more, Ordering::Relaxed) - self.bytes;
+        let more = bytes.saturating_sub(self.bytes);
+        let used_before = self.memory.used.fetch_add(more, Ordering::Relaxed);
+        let others = used_before - self.bytes;
         self.bytes += more;
-        let limit = if bytes > ORDINARY { limit / 4 * 3 } else { *limit };
+        let limit = if bytes > ORDINARY { self.memory.limit / 4 * 3 } else { self.memory.limit };
         // A request that is alone always fits, or a small limit would refuse a permitted body for ever.
         if others == 0 || others + bytes <= limit { Ok(()) } else { Err(Refused::Overloaded) }
     }
@@ -51,23 +54,28 @@ impl Drop for Charge<'_> {
     }
 }
 
+/// Reads a whole body of at most `limit` bytes, and charges the memory that it takes.
 pub(crate) async fn receive(mut body: Incoming, limit: u64, charge: &mut Charge<'_>) -> Result<Bytes, Refused> {
     if body.size_hint().lower() > limit {
         return Err(Refused::BodyTooLarge(limit));
     }
-    let most = body.size_hint().upper().unwrap_or(limit) as usize;
+    let largest_possible = body.size_hint().upper().unwrap_or(limit) as usize;
     let mut gathered = Vec::new();
     while let Some(frame) = body.frame().await {
-        let Ok(piece) = frame.map_err(|_| Refused::BadBody)?.into_data() else { continue };
+        let Ok(frame) = frame else { return Err(Refused::BadBody) };
+        // A frame that is not data holds trailers, which are not kept.
+        let Ok(piece) = frame.into_data() else { continue };
         let length = gathered.len() + piece.len();
         if length as u64 > limit {
             return Err(Refused::BodyTooLarge(limit));
         }
+        // A body that arrives in one piece needs no copy.
         if gathered.is_empty() && body.is_end_stream() {
-            return charge.raise_to(length).map(|()| piece);
+            charge.raise_to(length)?;
+            return Ok(piece);
         }
         if length > gathered.capacity() {
-            let capacity = length.next_power_of_two().min(most).max(length);
+            let capacity = length.next_power_of_two().min(largest_possible).max(length);
             charge.raise_to(capacity)?;
             gathered.reserve_exact(capacity - gathered.len());
         }

@@ -3,15 +3,17 @@
 use http::header::*;
 use http::{Method, Request};
 
-/// The request's origin, if it is allowed.
+/// The value for `Access-Control-Allow-Origin`, if the request's origin is allowed.
 pub(crate) fn allowed_origin(headers: &HeaderMap, allowed: &[String]) -> Option<HeaderValue> {
     let origin = headers.get(ORIGIN)?;
     if allowed.iter().any(|entry| entry == "*") {
         return Some(HeaderValue::from_static("*"));
     }
-    allowed.iter().any(|entry| entry.as_bytes().eq_ignore_ascii_case(origin.as_bytes())).then(|| origin.clone())
+    let is_listed = allowed.iter().any(|entry| entry.as_bytes().eq_ignore_ascii_case(origin.as_bytes()));
+    is_listed.then(|| origin.clone())
 }
 
+/// Whether this is the request in which a browser asks if it may post.
 pub(crate) fn is_preflight<B>(request: &Request<B>) -> bool {
     let headers = request.headers();
     request.method() == Method::OPTIONS
@@ -19,6 +21,7 @@ pub(crate) fn is_preflight<B>(request: &Request<B>) -> bool {
         && headers.contains_key(ACCESS_CONTROL_REQUEST_METHOD)
 }
 
+/// Tells the browser that for ten minutes it may post, with the headers that it asked for.
 pub(crate) fn permit_preflight(request: &HeaderMap, response: &mut HeaderMap) {
     response.insert(ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("POST"));
     response.insert(ACCESS_CONTROL_MAX_AGE, HeaderValue::from_static("600"));

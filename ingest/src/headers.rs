@@ -8,7 +8,7 @@ use waystation_crds::config::is_hop_by_hop;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-/// What this hop adds to each message of one connection.
+/// The sender's address, as it is added to `X-Forwarded-For` in each message of one connection.
 pub(crate) struct Peer(HeaderValue);
 
 impl Peer {
@@ -19,42 +19,55 @@ impl Peer {
 
 /// The headers that travel on, which are also the ones that filters see.
 pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
-    let listed = headers.get_all(CONNECTION).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
-    // A sender cannot erase the evidence of a loop by naming Via as hop-by-hop.
-    let listed = listed.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()).filter(|name| name != VIA);
-    let is_private = |name: &&HeaderName| {
-        is_hop_by_hop(name) || [HOST, AUTHORIZATION, COOKIE].contains(name) || name.as_str().starts_with("waystation-")
-    };
-    for name in headers.keys().filter(is_private).cloned().chain(listed).collect::<Vec<_>>() {
+    let mut dropped = named_by_connection(&headers);
+    dropped.extend(headers.keys().filter(|name| stays_at_this_hop(name)).cloned());
+    for name in dropped {
         headers.remove(name);
     }
     headers
 }
 
+fn stays_at_this_hop(name: &HeaderName) -> bool {
+    is_hop_by_hop(name) || [HOST, AUTHORIZATION, COOKIE].contains(name) || name.as_str().starts_with("waystation-")
+}
+
+/// The headers that the sender has made hop-by-hop, by listing them in `Connection`.
+fn named_by_connection(headers: &HeaderMap) -> Vec<HeaderName> {
+    let items = headers.get_all(CONNECTION).iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    let names = items.filter_map(|item| HeaderName::from_bytes(item.trim_ascii()).ok());
+    // A sender cannot erase the evidence of a loop by naming Via as hop-by-hop.
+    names.filter(|name| name != VIA).collect()
+}
+
 /// The headers to store: the end-to-end ones, with this hop appended.
 pub(crate) fn forwardable(headers: HeaderMap, version: Version, hub_name: &str, peer: &Peer) -> HeaderMap {
     let mut headers = end_to_end(headers);
-    let hop = [if version == Version::HTTP_10 { "1.0 " } else { "1.1 " }, hub_name].concat();
-    if let Ok(hop) = HeaderValue::try_from(hop) {
-        // A line of its own cannot be swallowed by a comment that an earlier hop left open.
-        let is_balanced = |value: &HeaderValue| crate::via::mentions(&[value.as_bytes(), b", 1.1 _"].concat(), "_") > 0;
-        match headers.get_all(VIA).iter().all(is_balanced) {
-            true => extend(&mut headers, VIA, hop),
-            false => _ = headers.append(VIA, hop),
+    let protocol = if version == Version::HTTP_10 { "1.0" } else { "1.1" };
+    if let Ok(hop) = HeaderValue::try_from([protocol, hub_name].join(" ")) {
+        if headers.get_all(VIA).iter().any(|value| crate::via::leaves_comment_open(value.as_bytes())) {
+            // The open comment would swallow this hop, unless the hop has a line of its own.
+            headers.append(VIA, hop);
+        } else {
+            append_to_list(&mut headers, VIA, hop);
         }
     }
-    extend(&mut headers, X_FORWARDED_FOR, peer.0.clone());
+    append_to_list(&mut headers, X_FORWARDED_FOR, peer.0.clone());
     headers
 }
 
-/// Appends to a list, leaving it as one line, since many receivers read only one.
-fn extend(headers: &mut HeaderMap, name: HeaderName, item: HeaderValue) {
+/// Appends an item to a header that is a list. The list is left on one line, since many receivers read only one.
+fn append_to_list(headers: &mut HeaderMap, name: HeaderName, item: HeaderValue) {
     let mut line = Vec::new();
     for earlier in headers.get_all(&name).iter().filter(|value| !value.is_empty()) {
-        line.extend([earlier.as_bytes(), b", "].concat());
+        line.extend_from_slice(earlier.as_bytes());
+        line.extend_from_slice(b", ");
     }
-    let joined = (!line.is_empty()).then(|| HeaderValue::from_bytes(&[&line, item.as_bytes()].concat()).ok()).flatten();
-    headers.insert(name, joined.unwrap_or(item));
+    if line.is_empty() {
+        headers.insert(name, item);
+        return;
+    }
+    line.extend_from_slice(item.as_bytes());
+    headers.insert(name, HeaderValue::from_bytes(&line).unwrap_or(item));
 }
 
 #[cfg(test)]

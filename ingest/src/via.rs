@@ -5,20 +5,31 @@ pub fn rounds(headers: &http::HeaderMap, hub: &str) -> usize {
     headers.get_all(http::header::VIA).iter().map(|value| mentions(value.as_bytes(), hub)).sum()
 }
 
-/// How many hops in one header value were received by `hub`, in any case and on any port.
-pub(crate) fn mentions(value: &[u8], hub: &str) -> usize {
-    let names_hub = |hop: &&[u8]| {
-        let received_by = hop.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(1);
-        received_by
-            .and_then(|by| by.split(|&b| b == b':').next())
-            .is_some_and(|name| name.eq_ignore_ascii_case(hub.as_bytes()))
-    };
-    without_comments(value).split(|&byte| byte == b',').filter(names_hub).count()
+/// Whether a header value ends inside a comment, so that a hop appended to it would not count.
+pub(crate) fn leaves_comment_open(value: &[u8]) -> bool {
+    without_comments(&[value, b","].concat()).last() != Some(&b',')
 }
 
-/// Comments nest, and a backslash in one quotes the next byte. One that never closes runs to the end.
+/// How many hops in one header value were received by `hub`, in any case and on any port.
+fn mentions(value: &[u8], hub: &str) -> usize {
+    let hops = without_comments(value);
+    let receivers = hops.split(|&byte| byte == b',').filter_map(received_by);
+    receivers.filter(|name| name.eq_ignore_ascii_case(hub.as_bytes())).count()
+}
+
+/// The name in a hop, which has the form `PROTOCOL NAME[:PORT]`.
+fn received_by(hop: &[u8]) -> Option<&[u8]> {
+    let mut words = hop.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let name_and_port = words.nth(1)?;
+    name_and_port.split(|&byte| byte == b':').next()
+}
+
+/// Replaces each comment with a space. Comments nest, and a backslash in one quotes the next byte. A comment that
+/// never closes runs to the end.
 fn without_comments(value: &[u8]) -> Vec<u8> {
-    let (mut kept, mut depth, mut bytes) = (Vec::with_capacity(value.len()), 0_usize, value.iter());
+    let mut kept = Vec::with_capacity(value.len());
+    let mut depth = 0_usize;
+    let mut bytes = value.iter();
     while let Some(&byte) = bytes.next() {
         match byte {
             b'(' => {
