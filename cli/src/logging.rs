@@ -20,43 +20,55 @@ use crate::flags::{Common, LogFormat};
 const BURST: u32 = 20;
 const REFILL: Duration = Duration::from_secs(2);
 
-static SUPPRESSED: LazyLock<prometheus::IntCounterVec> = LazyLock::new(|| {
+/// The log targets that record each delivery and each change. No level or rate limit leaves out their lines.
+const RECORDS: [&str; 2] = [DELIVERY_LOG, AUDIT_LOG];
+
+static SUPPRESSED: LazyLock<prometheus::IntCounter> = LazyLock::new(|| {
+    let no_labels: &[&str] = &[];
     waystation_queue::metrics::counter("log_lines_suppressed_total", "Log lines that the rate limit left out.", &[])
+        .with_label_values(no_labels)
 });
 
+/// Sets up logging for the whole process.
 pub(crate) fn start(common: &Common) {
     // Libraries stay quiet at every level: their debug lines hold URLs and headers, and so credentials.
     let targets = Targets::new()
         .with_target("waystation", common.log_level)
-        .with_targets([DELIVERY_LOG, AUDIT_LOG].map(|target| (target, Level::INFO)))
+        .with_targets(RECORDS.map(|target| (target, Level::INFO)))
         .with_default(LevelFilter::OFF);
     let is_terminal = std::io::stderr().is_terminal();
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-    let lines = match common.log_format.unwrap_or(if is_terminal { LogFormat::Text } else { LogFormat::Json }) {
+    let default_format = if is_terminal { LogFormat::Text } else { LogFormat::Json };
+    let lines = match common.log_format.unwrap_or(default_format) {
         LogFormat::Text => lines.with_ansi(is_terminal).with_target(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
     };
-    SUPPRESSED.with_label_values(&[] as &[&str]);
+    // The counter starts at zero, so that Prometheus sees its first increase.
+    LazyLock::force(&SUPPRESSED);
     tracing_subscriber::registry().with(lines).with(RateLimit::default()).with(targets).init();
 }
 
-/// For each place in the code, the time at which it will have its whole burst again.
+/// Leaves out the lines of a place in the code that logs too often.
 #[derive(Default)]
-struct RateLimit(Mutex<HashMap<Identifier, Instant>>);
+struct RateLimit {
+    /// For each place, the time at which it will have its whole burst again.
+    refilled_at: Mutex<HashMap<Identifier, Instant>>,
+}
 
 impl<S: Subscriber> Layer<S> for RateLimit {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
-        if [DELIVERY_LOG, AUDIT_LOG].contains(&event.metadata().target()) {
+        if RECORDS.contains(&event.metadata().target()) {
             return true;
         }
-        let (now, mut places) = (Instant::now(), self.0.lock());
-        let rested = places.entry(event.metadata().callsite()).or_insert(now);
-        let allowed = *rested < now + REFILL * BURST;
-        if allowed {
-            *rested = now.max(*rested) + REFILL;
+        let now = Instant::now();
+        let mut places = self.refilled_at.lock();
+        let refilled_at = places.entry(event.metadata().callsite()).or_insert(now);
+        let is_allowed = *refilled_at < now + REFILL * BURST;
+        if is_allowed {
+            *refilled_at = now.max(*refilled_at) + REFILL;
         } else {
-            SUPPRESSED.with_label_values(&[] as &[&str]).inc();
+            SUPPRESSED.inc();
         }
-        allowed
+        is_allowed
     }
 }

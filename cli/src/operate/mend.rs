@@ -8,14 +8,17 @@ use serde_json::json;
 use uuid::Uuid;
 use waystation_operator::admin::api::{self, Cancelled, Purged, Replayed, Retried};
 
+use super::client::Admin;
 use super::output::count;
 use super::{Common, Purge, Replay};
 use crate::exit::Code;
 
 /// How long a replay waits for a full queue to make any room.
 const FULL_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a replay pauses when it finds the queue full.
+const FULL_PAUSE: Duration = Duration::from_millis(250);
 
-/// Shown only on a terminal.
+/// A progress bar, which is shown only on a terminal.
 fn progress(doing: &'static str) -> anyhow::Result<ProgressBar> {
     let style = ProgressStyle::with_template("{spinner} {msg} {wide_bar} {human_pos}/{human_len} {elapsed}")?;
     let bar = ProgressBar::no_length().with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear);
@@ -27,73 +30,108 @@ fn list(ids: &[Uuid]) -> String {
     ids.iter().map(Uuid::to_string).collect::<Vec<_>>().join(", ")
 }
 
+/// Probes a destination now, and makes every waiting retry due.
 pub(super) async fn retry(id: &str, common: &Common) -> anyhow::Result<()> {
-    let done: Retried = common.place.connect().await?.post(id, "retry", &json!({})).await?;
-    common
-        .output
-        .print(&done, |done| format!("Probing {id:?} now. Due for a retry: {}.", count(done.retrying, "message")))
+    let mut admin = common.place.connect().await?;
+    let done: Retried = admin.post(id, "retry", &json!({})).await?;
+    let text = format!("Probing {id:?} now. Due for a retry: {}.", count(done.retrying, "message"));
+    common.output.print(&done, |_| text)
 }
 
-pub(super) async fn replay(Replay { id, messages, status, since, dry_run, common, .. }: &Replay) -> anyhow::Result<()> {
-    let (mut admin, bar, started) = (common.place.connect().await?, progress("Replaying")?, Instant::now());
+/// How far a replay got.
+struct ReplayResult {
+    replayed: u64,
+    /// The messages that were named and have not been found.
+    missing: Vec<Uuid>,
+    /// Why the replay ended before it had looked at every dead letter, if it did.
+    stopped_by: Option<String>,
+}
+
+/// Queues the selected dead letters again.
+pub(super) async fn replay(args: &Replay) -> anyhow::Result<()> {
+    let Replay { id, dry_run, common, .. } = args;
+    let mut admin = common.place.connect().await?;
+    let ReplayResult { replayed, missing, stopped_by } = replay_in_steps(&mut admin, args).await?;
+    // After an early end, a message that was not found may be among those that were not looked at.
+    let not_found = if stopped_by.is_none() { missing } else { Vec::new() };
+    let verb = if *dry_run { "Would replay" } else { "Replayed" };
+    let result = json!({"replayed": replayed, "dryRun": dry_run, "notFound": not_found});
+    common.output.print(&result, |_| format!("{verb} {} to {id:?}.", count(replayed, "dead letter")))?;
+    if let Some(cause) = stopped_by {
+        return Err(Code::Partial.because(format!("{cause}; the rest are still dead letters, so run this again")));
+    }
+    if !not_found.is_empty() {
+        let code = if replayed == 0 { Code::NotFound } else { Code::Partial };
+        return Err(code.because(format!("not among the dead letters: {}", list(&not_found))));
+    }
+    Ok(())
+}
+
+/// The admin API replays for a moment at a time, and says where the next step must start.
+async fn replay_in_steps(admin: &mut Admin, args: &Replay) -> anyhow::Result<ReplayResult> {
+    let Replay { id, messages, status, since, dry_run, .. } = args;
+    let bar = progress("Replaying")?;
+    let started = Instant::now();
+    let mut last_progress = started;
     let mut ask = api::Replay { messages: messages.clone(), status: *status, dry_run: *dry_run, ..Default::default() };
-    let (mut replayed, mut missing, mut progressed) = (0, messages.clone(), Instant::now());
-    let stopped = loop {
+    let mut result = ReplayResult { replayed: 0, missing: messages.clone(), stopped_by: None };
+    loop {
+        // The span grows with the time that has passed, so that it always starts at the same moment.
         ask.within_millis = since.map(|span| (span + started.elapsed()).as_millis() as u64);
         let step: Replayed = match admin.post(id, "replay", &ask).await {
             Ok(step) => step,
-            Err(error) if replayed == 0 => return Err(error),
-            Err(error) => break Some(format!("{error:#}")),
+            Err(error) if result.replayed == 0 => return Err(error),
+            Err(error) => return Ok(ReplayResult { stopped_by: Some(format!("{error:#}")), ..result }),
         };
         bar.set_length(bar.length().unwrap_or(step.total));
         bar.inc(step.scanned);
-        replayed += step.replayed;
-        missing.retain(|id| !step.found.contains(id));
-        let Some(next) = step.next.filter(|_| messages.is_empty() || !missing.is_empty()) else { break None };
-        (ask.after, ask.until) = (next, Some(step.until));
+        result.replayed += step.replayed;
+        result.missing.retain(|id| !step.found.contains(id));
+        let has_found_all_named = !messages.is_empty() && result.missing.is_empty();
+        let Some(next) = step.next.filter(|_| !has_found_all_named) else { return Ok(result) };
+        ask.after = next;
+        ask.until = Some(step.until);
         if step.replayed > 0 || !step.queue_full {
-            progressed = Instant::now();
-        } else if progressed.elapsed() > FULL_TIMEOUT {
-            break Some("the queue is full".into());
+            last_progress = Instant::now();
+        } else if last_progress.elapsed() > FULL_TIMEOUT {
+            return Ok(ReplayResult { stopped_by: Some("the queue is full".into()), ..result });
         }
         if step.queue_full {
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            tokio::time::sleep(FULL_PAUSE).await;
         }
-    };
-    drop(bar);
-    let verb = if *dry_run { "Would replay" } else { "Replayed" };
-    let result = json!({"replayed": replayed, "dryRun": dry_run, "notFound": if stopped.is_none() { &missing[..] } else { &[] }});
-    common.output.print(&result, |_| format!("{verb} {} to {id:?}.", count(replayed, "dead letter")))?;
-    match stopped {
-        Some(cause) => {
-            Err(Code::Partial.because(format!("{cause}; the rest are still dead letters, so run this again")))
-        }
-        None if missing.is_empty() => Ok(()),
-        None => Err(if replayed == 0 { Code::NotFound } else { Code::Partial }
-            .because(format!("not among the dead letters: {}", list(&missing)))),
     }
 }
 
+/// Makes waiting messages dead letters.
 pub(super) async fn cancel(id: &str, messages: Vec<Uuid>, dry_run: bool, common: &Common) -> anyhow::Result<()> {
-    let (mut admin, bar) = (common.place.connect().await?, progress("Cancelling")?);
+    let mut admin = common.place.connect().await?;
+    let bar = progress("Cancelling")?;
     bar.set_length(messages.len() as u64);
     let done: Cancelled = admin.post(id, "cancel", &api::Cancel { messages, dry_run }).await?;
     drop(bar);
     let verb = if dry_run { "Would cancel" } else { "Cancelled" };
     common.output.print(&done, |done| format!("{verb} {}.", count(done.cancelled.len() as u64, "message")))?;
-    let refusals =
-        [("in flight, so try again in a moment", &done.in_flight), ("not waiting in a queue", &done.not_found)];
-    let refusals: Vec<_> =
-        refusals.iter().filter(|(_, ids)| !ids.is_empty()).map(|(why, ids)| format!("{why}: {}", list(ids))).collect();
-    let code = match () {
-        () if refusals.is_empty() => return Ok(()),
-        () if !done.cancelled.is_empty() => Code::Partial,
-        () if done.in_flight.is_empty() => Code::NotFound,
-        () => Code::Failed,
+    let mut refusals = Vec::new();
+    if !done.in_flight.is_empty() {
+        refusals.push(format!("in flight, so try again in a moment: {}", list(&done.in_flight)));
+    }
+    if !done.not_found.is_empty() {
+        refusals.push(format!("not waiting in a queue: {}", list(&done.not_found)));
+    }
+    if refusals.is_empty() {
+        return Ok(());
+    }
+    let code = if !done.cancelled.is_empty() {
+        Code::Partial
+    } else if done.in_flight.is_empty() {
+        Code::NotFound
+    } else {
+        Code::Failed
     };
     Err(code.because(refusals.join("\n")))
 }
 
+/// Counts the messages in some of a destination's queues, asks, and deletes them.
 pub(super) async fn purge(Purge { id, queue, yes, dry_run, common }: &Purge) -> anyhow::Result<()> {
     let mut admin = common.place.connect().await?;
     let queues: Vec<_> = queue.iter().flat_map(|which| which.queues()).copied().collect();
@@ -102,25 +140,27 @@ pub(super) async fn purge(Purge { id, queue, yes, dry_run, common }: &Purge) -> 
         if !yes {
             confirm(&format!("Delete {} of {id:?} for good?", count(done.purged, "message")))?;
         }
-        let (mut admin, bar) = (common.place.connect().await?, progress("Purging")?);
+        // The first connection may have closed while the user was thinking.
+        let mut admin = common.place.connect().await?;
+        let bar = progress("Purging")?;
         bar.set_length(done.purged);
         done = admin.post(id, "purge", &api::Purge { queues, dry_run: false }).await?;
     }
     let verb = if *dry_run { "Would purge" } else { "Purged" };
-    common.output.print(&json!({"purged": done.purged, "dryRun": dry_run}), |_| {
-        format!("{verb} {}.", count(done.purged, "message"))
-    })
+    let result = json!({"purged": done.purged, "dryRun": dry_run});
+    common.output.print(&result, |_| format!("{verb} {}.", count(done.purged, "message")))
 }
 
 fn confirm(question: &str) -> anyhow::Result<()> {
     eprint!("{question} [y/N] ");
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
+    // Only a terminal echoes the line break that ends the answer.
     if !stdin().is_terminal() {
         eprintln!();
     }
-    let is_yes = matches!(answer.trim().to_lowercase().as_str(), "y" | "yes");
-    is_yes
-        .then_some(())
-        .ok_or_else(|| Code::Failed.because("nothing was deleted; to purge without being asked, add --yes"))
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Code::Failed.because("nothing was deleted; to purge without being asked, add --yes")),
+    }
 }

@@ -19,6 +19,7 @@ pub(crate) use output::table;
 use client::Place;
 use output::Format;
 
+// The flags of every operating command. A doc comment here would become a part of each command's help.
 #[derive(Args)]
 pub(crate) struct Common {
     #[command(flatten)]
@@ -28,6 +29,7 @@ pub(crate) struct Common {
     output: Format,
 }
 
+/// A value of `purge --queue`.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Which {
     Queue,
@@ -38,7 +40,12 @@ pub(crate) enum Which {
 
 impl Which {
     fn queues(self) -> &'static [Queue] {
-        if self == Self::All { &Queue::ALL } else { std::slice::from_ref(&Queue::ALL[self as usize]) }
+        match self {
+            Self::Queue => &[Queue::Queue],
+            Self::Retry => &[Queue::Retry],
+            Self::Dead => &[Queue::Dead],
+            Self::All => &Queue::ALL,
+        }
     }
 }
 
@@ -165,14 +172,15 @@ pub(crate) struct Purge {
     common: Common,
 }
 
+/// Reads `--since`, which is a span or a time, as how long ago that is.
 fn since(text: &str) -> Result<Duration, String> {
-    match text.parse::<jiff::Timestamp>() {
-        Ok(time) => jiff::Timestamp::now().duration_since(time).try_into().map_err(|_| "is in the future".into()),
-        Err(_) => timespan::parse(text),
-    }
+    let Ok(time) = text.parse::<jiff::Timestamp>() else { return timespan::parse(text) };
+    let ago = jiff::Timestamp::now().duration_since(time);
+    if ago.is_negative() { Err("is in the future".into()) } else { Ok(ago.unsigned_abs()) }
 }
 
 impl Command {
+    /// Runs the command, and prints its result.
     pub(crate) async fn execute(self) -> anyhow::Result<()> {
         match self {
             Self::Status { id, watch, common } => status::status(id.as_deref(), watch, &common).await,
