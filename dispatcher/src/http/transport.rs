@@ -107,8 +107,10 @@ fn proxy(url: &Url) -> Result<Proxy, SetupError> {
 mod tests {
     use std::net::SocketAddr;
 
+    use http::HeaderMap;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::{TcpListener, TcpSocket, TcpStream};
+    use waystation_queue::{Envelope, Message, Timestamp};
 
     use super::*;
 
@@ -121,23 +123,56 @@ mod tests {
         (listener, backlog)
     }
 
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, which these tests do not need")]
+    fn template_and_builder(url: &Url, timeout: Duration) -> (Template, ClientBuilder) {
+        _ = rustls::crypto::ring::default_provider().install_default();
+        let credentials = &Credentials::default();
+        let request = Template::new(url, &HeaderMap::new(), credentials).unwrap();
+        let egress = &Egress::default();
+        let builder = Transport { request: &request, credentials, egress, proxy: None, timeout, handlers: 1 }.builder();
+        (request, builder.unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_request_that_is_dropped_is_not_completed_later() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = Url::parse(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
+        let (template, builder) = template_and_builder(&url, Duration::from_hours(1));
+        let client = builder.build().unwrap();
+        // The body is far larger than the kernel's buffers.
+        let body = vec![0; 64 << 20];
+        let envelope = Envelope::new(&Message {
+            id: uuid::Uuid::nil(),
+            accepted: Timestamp(0),
+            sender: "",
+            idempotency_key: "",
+            target: "/",
+            headers: &HeaderMap::new(),
+            body: &body,
+        });
+        let first_byte = async {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            socket.read_u8().await.unwrap();
+            socket
+        };
+
+        let mut socket = tokio::select! {
+            answer = client.execute(template.request(&envelope, 1)) => panic!("nothing has answered: {answer:?}"),
+            socket = first_byte => socket,
+        };
+
+        let arrived = tokio::io::copy(&mut socket, &mut tokio::io::sink()).await.unwrap();
+        assert!(arrived < body.len() as u64 / 2, "{arrived} bytes arrived");
+    }
+
     #[tokio::test]
     async fn a_dead_address_of_a_name_does_not_hide_a_live_one() {
-        _ = rustls::crypto::ring::default_provider().install_default();
         let (dead, _backlog) = listener_that_drops_packets().await;
         let live = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addresses = [dead.local_addr().unwrap(), live.local_addr().unwrap()];
-        let credentials = Credentials::default();
-        let url = Url::parse("http://two-addresses.test/").unwrap();
-        let transport = Transport {
-            request: &Template::new(&url, &http::HeaderMap::new(), &credentials).unwrap(),
-            credentials: &credentials,
-            egress: &Egress::default(),
-            proxy: None,
-            timeout: Duration::from_secs(6),
-            handlers: 1,
-        };
-        let client = transport.builder().unwrap().resolve_to_addrs("two-addresses.test", &addresses).build().unwrap();
+        let url = Url::parse("http://localhost/").unwrap();
+        let (_, builder) = template_and_builder(&url, Duration::from_secs(6));
+        let client = builder.resolve_to_addrs("localhost", &addresses).build().unwrap();
         tokio::spawn(async move {
             let (mut socket, _) = live.accept().await.unwrap();
             socket.read_u8().await.unwrap();

@@ -1,4 +1,4 @@
-//! The dispatcher parameters as they apply to the worker that releases the endpoint queue.
+//! The dispatcher parameters as they apply to the releaser, which empties the endpoint queue.
 
 use std::time::{Duration, Instant};
 
@@ -8,13 +8,13 @@ use waystation_e2e::{Hub, PATIENCE, Receiver, eventually, settings};
 
 use crate::support::{claimed, claims_settle, post_numbers, restarts, to};
 
-const BROKER: &str = "_endpoint";
+const RELEASER: &str = "_endpoint";
 
 fn releasing(release: bool, tuning: &Value) -> Value {
     settings(json!({"dispatchFromEndpoint": release, "dispatcher": tuning}))
 }
 
-/// Starts a release into a queue with room for one message, so that the broker is left holding all that it may.
+/// Starts a release into a queue with room for one message, so that the releaser is left holding all that it may.
 async fn claims_at_a_full_queue(tuning: Value, most: u64) {
     let receiver = Receiver::start().await;
     let tiny = to("billing", &receiver, json!({"suspend": true, "storage": {"queue": "12Ki"}}));
@@ -32,17 +32,17 @@ async fn claims_at_a_full_queue(tuning: Value, most: u64) {
 }
 
 #[tokio::test]
-async fn the_broker_claims_at_most_handlers_times_the_multiplier() {
+async fn the_releaser_claims_at_most_handlers_times_the_multiplier() {
     claims_at_a_full_queue(json!({"handlers": 3, "dispatchListMultiplier": 4}), 12).await;
 }
 
 #[tokio::test]
-async fn the_broker_keeps_at_most_max_queue_size_messages() {
+async fn the_releaser_keeps_at_most_max_queue_size_messages() {
     claims_at_a_full_queue(json!({"maxQueueSize": 20}), 20).await;
 }
 
 #[tokio::test]
-async fn the_broker_reads_held_messages_again_by_the_memory_queue_refresh_rate() {
+async fn the_releaser_reads_held_messages_again_by_the_memory_queue_refresh_rate() {
     let receiver = Receiver::start().await;
     let billing =
         |queue: &str| to("billing", &receiver, json!({"suspend": queue == "12Ki", "storage": {"queue": queue}}));
@@ -57,7 +57,7 @@ async fn the_broker_reads_held_messages_again_by_the_memory_queue_refresh_rate()
     eventually("all but the first are claimed", async || claimed(&jetstream, "WS_endpoint").await == 5).await;
 
     jetstream.api("STREAM.MSG.DELETE.WS_endpoint", json!({"seq": 5})).await;
-    // Unlike `apply`, this adds no destination, which would pause the broker and empty its memory anyway.
+    // Unlike `apply`, this adds no destination, which would pause the releaser and empty its memory anyway.
     hub.write(&[releasing(true, &tuning), billing("1Mi")]).await;
 
     receiver.wait_for_bodies([1, 2, 3, 4, 6].map(body)).await;
@@ -66,7 +66,7 @@ async fn the_broker_reads_held_messages_again_by_the_memory_queue_refresh_rate()
 }
 
 #[tokio::test]
-async fn the_broker_tries_a_full_queue_again_by_the_probe_settings() {
+async fn the_releaser_tries_a_full_queue_again_by_the_probe_settings() {
     let receiver = Receiver::start().await;
     let tiny = to("billing", &receiver, json!({"suspend": true, "storage": {"queue": "12Ki"}}));
     let tuning = json!({"offlineProbe": "Backoff", "scanInterval": "100ms", "pingRate": 1000});
@@ -76,7 +76,7 @@ async fn the_broker_tries_a_full_queue_again_by_the_probe_settings() {
     hub.sender().post_many(2, |number| format!("{number:8192}")).await;
     hub.apply(&[probing(true), tiny]).await;
 
-    // With the operator gone, only the broker asks how full the queue is. A worker's scans ask for its subjects.
+    // With the operator gone, only the releaser asks how full the queue is. A worker's scans ask for its subjects.
     hub.main().stop().await;
     let jetstream = hub.jetstream().await;
     let queue = jetstream.stream_name("billing", "queue").await;
@@ -90,23 +90,23 @@ async fn the_broker_tries_a_full_queue_again_by_the_probe_settings() {
 }
 
 #[tokio::test]
-async fn the_broker_is_recycled_and_releases_each_message_once() {
+async fn the_releaser_is_recycled_and_releases_each_message_once() {
     let receiver = Receiver::start().await;
     let (billing, tuning) = (to("billing", &receiver, json!({})), json!({"handlers": 2, "recycleCount": 20}));
     let hub = Hub::run(&[releasing(false, &tuning), billing.clone()]).await;
     post_numbers(&hub, 100).await;
-    assert_eq!(restarts(&hub, BROKER, "recycled").await, 0);
+    assert_eq!(restarts(&hub, RELEASER, "recycled").await, 0);
 
     hub.apply(&[releasing(true, &tuning), billing]).await;
 
     receiver.wait_for_bodies(0..100).await;
     hub.wait_for_queues("billing", [0, 0, 0]).await;
     assert_eq!(receiver.count(), 100);
-    assert!((3..=5).contains(&restarts(&hub, BROKER, "recycled").await));
+    assert!((3..=5).contains(&restarts(&hub, RELEASER, "recycled").await));
 }
 
 #[tokio::test]
-async fn internal_failures_rebuild_the_broker_and_lose_no_held_message() {
+async fn internal_failures_rebuild_the_releaser_and_lose_no_held_message() {
     let receiver = Receiver::start().await;
     let (billing, tuning) = (to("billing", &receiver, json!({})), json!({"allowedConsecutiveFailures": 1}));
     let mut hub = Hub::builder().separate(1, 0).start(&[releasing(false, &tuning), billing.clone()]).await;
@@ -114,19 +114,19 @@ async fn internal_failures_rebuild_the_broker_and_lose_no_held_message() {
     post_numbers(&hub, 10).await;
     hub.apply(&[releasing(true, &tuning), billing]).await;
 
-    // With no operator to repair it, the broker has no queue to release into.
+    // With no operator to repair it, the releaser has no queue to release into.
     hub.main().stop().await;
     let queue = jetstream.stream_name("billing", "queue").await;
     jetstream.api(&format!("STREAM.DELETE.{queue}"), Value::Null).await;
     hub.add_dispatcher().await;
 
-    eventually("the broker is rebuilt", async || restarts(&hub, BROKER, "failures").await > 0).await;
+    eventually("the releaser is rebuilt", async || restarts(&hub, RELEASER, "failures").await > 0).await;
     hub.main().restart();
     receiver.wait_for_bodies(0..10).await;
 }
 
 #[tokio::test]
-async fn a_broker_that_is_given_nothing_finds_its_work_by_a_scan_and_starts_afresh() {
+async fn a_releaser_that_is_given_nothing_finds_its_work_by_a_scan_and_starts_afresh() {
     let receiver = Receiver::start().await;
     let (billing, tuning) =
         (to("billing", &receiver, json!({})), json!({"scanInterval": "200ms", "stallTimeout": "1s"}));
@@ -138,12 +138,12 @@ async fn a_broker_that_is_given_nothing_finds_its_work_by_a_scan_and_starts_afre
     let names = async || {
         jetstream.api("CONSUMER.NAMES.WS_endpoint", Value::Null).await["consumers"][0].as_str().map(String::from)
     };
-    let consumer = eventually("the broker has a consumer", names).await;
+    let consumer = eventually("the releaser has a consumer", names).await;
     jetstream
         .api(&format!("CONSUMER.PAUSE.WS_endpoint.{consumer}"), json!({"pause_until": "2200-01-01T00:00:00Z"}))
         .await;
     hub.apply(&[releasing(true, &tuning), billing]).await;
 
     receiver.wait_for_bodies(0..1).await;
-    assert!(restarts(&hub, BROKER, "stalled").await > 0);
+    assert!(restarts(&hub, RELEASER, "stalled").await > 0);
 }

@@ -7,6 +7,7 @@ mod example;
 mod leaks;
 mod limits;
 mod nats;
+mod protocols;
 mod rotation;
 mod secrets;
 mod senders;

@@ -1,0 +1,5 @@
+//! The release of held messages: purges, unreadable messages and reads that fail.
+
+mod faults;
+mod purge;
+mod support;
