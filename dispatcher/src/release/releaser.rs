@@ -216,6 +216,10 @@ impl Releaser {
         self.finish_wave().await;
         self.scheduler.start_over();
         self.watchdog = Watchdog::default();
+        // A fault that lasts must not make the releaser create consumers as fast as it can.
+        if reason != Rebuild::Recycled {
+            sleep(TICK).await;
+        }
     }
 
     /// Tries once to remove the messages that have all their copies, while their consumer still exists.

@@ -26,7 +26,9 @@ use crate::support::{offline_cause, reference, secret, to};
 /// Offers HTTP/2 and HTTP/1.1 over TLS, answers 200, and passes on each request.
 async fn serve_both_versions(listener: TcpListener, identity: Identity, seen: mpsc::UnboundedSender<Request<Vec<u8>>>) {
     let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).expect("a PEM key");
-    let config = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![identity.der()], key);
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, which loopback tests do not need")]
+    let builder = rustls::ServerConfig::builder();
+    let config = builder.with_no_client_auth().with_single_cert(vec![identity.der()], key);
     let mut config = config.expect("a matching certificate and key");
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     let acceptor = TlsAcceptor::from(Arc::new(config));

@@ -264,7 +264,8 @@ impl Simulation {
         assert!(self.counted_unmatched >= dropped, "{dropped} were dropped, and {} counted", self.counted_unmatched);
         if self.crashes == 0 {
             // A message whose only copy was stored without an answer can be counted too.
-            let has_confirmed_copy = |sequence| self.confirmed_copies.iter().any(|(copied, _)| copied == sequence);
+            let has_confirmed_copy =
+                |sequence: &u64| self.confirmed_copies.iter().any(|(copied, _)| copied == sequence);
             let at_most = self.complete.iter().filter(|sequence| !has_confirmed_copy(sequence)).count();
             assert!(self.counted_unmatched <= at_most, "a message was counted twice");
         }
