@@ -4,9 +4,11 @@ use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use waystation_crds::routing::{Request, Router};
+use waystation_crds::config::{self, DestinationConfig, Settings};
 use waystation_crds::text::printable;
 use waystation_operator::files::Checked;
+use waystation_routing::budget::Allowance;
+use waystation_routing::{Entry, Request, Verdict, is_binary_cloud_event};
 
 use crate::flags;
 use crate::offline::{checked, read};
@@ -34,58 +36,71 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
     parsed.ok_or("write a header as 'Name: value'")
 }
 
+/// Prints the message's ids, each destination's verdict, and what else would happen to the message.
 pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     let Checked { settings, destinations, .. } = checked(&args.files)?;
-    let (headers, body) =
-        (args.header.iter().cloned().collect::<HeaderMap>(), args.body.as_deref().map(read).transpose()?);
-    let mut notes = Vec::new();
-    if body.as_ref().is_some_and(Vec::is_empty) && settings.discard_empty_messages {
-        notes.push("the body is empty, so the message would be discarded (discardEmptyMessages)");
-    }
-    if settings
-        .hub_name
-        .as_ref()
-        .is_some_and(|name| waystation_ingest::via::rounds(&headers, name) > settings.loop_limit as usize)
-    {
-        notes.push("Via names this hub too often, so the message would be discarded (loopLimit)");
-    }
-    let json = body
-        .as_deref()
-        .and_then(|body| str::from_utf8(body).ok())
-        .filter(|text| text.trim_start().starts_with(['{', '[']));
-    let malformed = json.and_then(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).err());
-    let malformed = malformed.map(|error| format!("the body is not valid JSON, so it has no fields: {error}"));
-    notes.extend(malformed.as_deref());
+    let headers: HeaderMap = args.header.iter().cloned().collect();
+    let body = args.body.as_deref().map(read).transpose()?;
+    let mut notes = notes(&settings, &headers, body.as_deref());
     if destinations.is_empty() || !settings.dispatch_from_endpoint {
-        notes.push("the message would be held in the endpoint queue, and routed when it is released");
+        notes.push("the message would be held in the endpoint queue, and routed when it is released".into());
     }
-    let (router, headers) = (Router::new(&settings, destinations.clone()), waystation_ingest::end_to_end(headers));
-    let sender = args.sender.as_deref().unwrap_or_default();
+
+    let router = config::router(&settings, &destinations);
+    let stored_headers = waystation_ingest::end_to_end(headers);
     let fields = router.fields(Request {
-        headers: &headers,
+        method: "POST",
+        headers: &stored_headers,
         target: &args.path,
-        sender,
+        sender: args.sender.as_deref().unwrap_or_default(),
         body: body.as_deref().unwrap_or_default(),
     });
+    let verdicts = router.explain(&fields, &Allowance::until(&|| false))?;
+    let rows: Vec<_> =
+        destinations.iter().zip(&verdicts).map(|(destination, verdict)| row(destination, verdict)).collect();
+
     let mut out = stdout().lock();
     for (name, value) in [("company:    ", fields.company()), ("application:", fields.application())] {
         writeln!(out, "{name} {}", printable(value.unwrap_or("(none)")))?;
     }
-    let mut rows = Vec::new();
-    for (destination, verdict) in destinations.iter().zip(router.explain(&fields)) {
-        let rule = |list: &str, n| format!("{list}[{n}] ({})", destination.describe_rule(list == "include", n));
-        let mut reasons = vec![match (verdict.included_by, verdict.excluded_by) {
-            (_, Some(n)) => format!("excluded by {}", rule("exclude", n)),
-            (Some(n), None) => format!("included by {}", rule("include", n)),
-            (None, None) => "meets no include entry".into(),
-        }];
-        reasons.extend(verdict.errors.iter().map(|error| format!("{} failed: {}", error.field, error.cause)));
-        rows.push(vec![
-            destination.id.to_string(),
-            if verdict.matches() { "yes" } else { "no" }.into(),
-            reasons.join("; "),
-        ]);
-    }
     writeln!(out, "\n{}", crate::operate::table(&["DESTINATION", "GETS IT", "RULE"], rows))?;
-    Ok(notes.iter().try_for_each(|note| writeln!(out, "note: {note}"))?)
+    for note in notes {
+        writeln!(out, "note: {note}")?;
+    }
+    Ok(())
+}
+
+/// Why the message would be discarded, or its body could not be read. `body` is `None` if the user gave none.
+fn notes(settings: &Settings, headers: &HeaderMap, body: Option<&[u8]>) -> Vec<String> {
+    let mut notes = Vec::new();
+    let is_empty = body.is_some_and(<[u8]>::is_empty) && !is_binary_cloud_event(headers);
+    if is_empty && settings.discard_empty_messages {
+        notes.push("the body is empty, so the message would be discarded (discardEmptyMessages)".into());
+    }
+    if let Some(hub_name) = &settings.hub_name
+        && waystation_ingest::via::rounds(headers, hub_name) > settings.loop_limit as usize
+    {
+        notes.push("Via names this hub too often, so the message would be discarded (loopLimit)".into());
+    }
+    if let Ok(text) = str::from_utf8(body.unwrap_or_default())
+        && text.trim_start().starts_with(['{', '['])
+        && let Err(error) = serde_json::from_str::<serde::de::IgnoredAny>(text)
+    {
+        notes.push(format!("the body is not valid JSON, so it has no fields: {error}"));
+    }
+    notes
+}
+
+fn row(destination: &DestinationConfig, verdict: &Verdict) -> Vec<String> {
+    let rule = |entry| format!("{entry} ({})", destination.describe_rule(entry));
+    let mut reasons = vec![match (verdict.included_by, verdict.excluded_by) {
+        (_, Some(position)) => format!("excluded by {}", rule(Entry::Exclude(position))),
+        (Some(position), None) => format!("included by {}", rule(Entry::Include(position))),
+        (None, None) => "meets no include entry".into(),
+    }];
+    for error in &verdict.errors {
+        reasons.push(format!("{}.cel failed: {}", error.entry, error.failure));
+    }
+    let gets_it = if verdict.matches() { "yes" } else { "no" };
+    vec![destination.id.to_string(), gets_it.into(), reasons.join("; ")]
 }

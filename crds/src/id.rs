@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+const MAX_CHARACTERS: usize = 127;
+const MAX_BYTES: usize = 241;
+
 /// A destination's id. It is shown as written, and compared without regard to case.
 #[derive(Clone, Debug)]
 pub struct DestinationId {
@@ -10,16 +13,17 @@ pub struct DestinationId {
 }
 
 impl DestinationId {
+    /// Validates an id. The error reads on from the name of the field.
     pub fn new(written: &str) -> Result<Self, String> {
         let characters = written.chars().count();
         if written.trim().is_empty() {
             Err("must not be empty".into())
         } else if written.starts_with('_') {
             Err("must not start with `_`".into())
-        } else if characters > 127 {
-            Err(format!("has {characters} characters, and may have 127"))
-        } else if written.len() > 241 {
-            Err(format!("takes {} bytes in UTF-8, and may take 241", written.len()))
+        } else if characters > MAX_CHARACTERS {
+            Err(format!("has {characters} characters, and may have {MAX_CHARACTERS}"))
+        } else if written.len() > MAX_BYTES {
+            Err(format!("takes {} bytes in UTF-8, and may take {MAX_BYTES}", written.len()))
         } else if written.chars().any(char::is_control) {
             Err("must not contain control characters".into())
         } else {
@@ -27,6 +31,7 @@ impl DestinationId {
         }
     }
 
+    /// The id as it was written.
     pub fn as_str(&self) -> &str {
         &self.written
     }
@@ -36,7 +41,8 @@ impl DestinationId {
         &self.folded
     }
 
-    /// The id's ASCII letters and digits in lower case, with one `-` for each run of anything else.
+    /// A name of at most `longest` bytes: the id's ASCII letters and digits in lower case, with one `-` for each run
+    /// of anything else.
     pub fn slug(&self, longest: usize) -> String {
         let words: Vec<&str> =
             self.folded.split(|c: char| !c.is_ascii_alphanumeric()).filter(|w| !w.is_empty()).collect();

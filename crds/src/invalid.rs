@@ -6,11 +6,14 @@ use std::fmt::Display;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {cause}")]
 pub struct Invalid {
+    /// The path of the field, such as `spec.include[0].cel`.
     pub field: String,
+    /// What is wrong. It reads on from the field's name.
     pub cause: String,
 }
 
 impl Invalid {
+    /// An error about `field`, which may be empty if the caller will name it.
     pub fn new(field: impl Display, cause: impl Display) -> Self {
         Self { field: field.to_string(), cause: cause.to_string() }
     }
@@ -22,17 +25,22 @@ impl Invalid {
     }
 }
 
+/// Fails with `cause` unless the condition `holds`.
 pub(crate) fn require(holds: bool, field: impl Display, cause: impl Display) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(field, cause)) }
 }
 
-/// Compiles each entry of a list of at most `most`, naming the entry in any error.
-pub(crate) fn each<T, U>(
+/// Compiles each entry of a list that may have `most` entries. An error names the entry that it is about.
+pub(crate) fn compile_each<T, U>(
     field: &str,
     entries: &[T],
     most: usize,
     compile: impl Fn(&T) -> Result<U, Invalid>,
 ) -> Result<Vec<U>, Invalid> {
     require(entries.len() <= most, field, format_args!("has {} entries, and may have {most}", entries.len()))?;
-    entries.iter().enumerate().map(|(n, entry)| compile(entry).map_err(|e| e.under(format!("{field}[{n}]")))).collect()
+    let mut compiled = Vec::with_capacity(entries.len());
+    for (position, entry) in entries.iter().enumerate() {
+        compiled.push(compile(entry).map_err(|invalid| invalid.under(format!("{field}[{position}]")))?);
+    }
+    Ok(compiled)
 }

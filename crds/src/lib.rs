@@ -2,7 +2,7 @@
 //!
 //! - [`resource`]: the Kubernetes types, as written.
 //! - [`config`]: the same, validated and with defaults filled in. Only these reach the request path.
-//! - [`routing`]: which destinations get a message.
+//!   [`config::router`] hands its filters to the `waystation-routing` crate.
 //! - [`manifest`] and [`data_hub`]: the file formats that resources are read from.
 
 pub mod config;
@@ -11,13 +11,25 @@ mod id;
 mod invalid;
 pub mod manifest;
 pub mod resource;
-pub mod routing;
 pub mod size;
 pub mod text;
 pub mod timespan;
 
 pub use id::DestinationId;
 pub use invalid::Invalid;
+
+/// How much of the config this build understands. The first release is level 1.
+///
+/// Each pod reports its level. The operator publishes an edit only when every live pod has the level that
+/// [`config::DestinationConfig::feature_level`] or [`config::Settings::feature_level`] gives for it.
+///
+/// To add a field, or a new value for one:
+///
+/// 1. If the newest constant in [`waystation_routing::level`] has been released, add the next one there, and set this
+///    constant to it.
+/// 2. Make the resource's `feature_level` return at least that level whenever the field is set. Leaving the field out
+///    must keep the old behaviour, and so the old level.
+pub const FEATURE_LEVEL: u32 = waystation_routing::level::EXTENDED_EXPRESSIONS;
 
 /// A fixed seed, so that a property test fails the same way for everyone.
 #[cfg(test)]

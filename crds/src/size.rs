@@ -2,8 +2,11 @@
 
 use crate::timespan::thousandths;
 
+/// The bytes in a kibibyte.
 pub const KI: u64 = 1 << 10;
+/// The bytes in a mebibyte.
 pub const MI: u64 = 1 << 20;
+/// The bytes in a gibibyte.
 pub const GI: u64 = 1 << 30;
 
 const BINARY: [(&str, u64); 4] = [("Ti", 1 << 40), ("Gi", GI), ("Mi", MI), ("Ki", KI)];
@@ -11,12 +14,15 @@ const DECIMAL: [(&str, u64); 5] =
     [("T", 10_u64.pow(12)), ("G", 10_u64.pow(9)), ("M", 10_u64.pow(6)), ("k", 1000), ("", 1)];
 const MAX: u64 = 1 << 50;
 
+/// Reads a number of bytes or a quantity such as `64Ki`. The error is a sentence for the user.
 pub fn parse(text: &str) -> Result<u64, String> {
-    let bytes = BINARY
-        .iter()
-        .chain(&DECIMAL)
-        .find_map(|(unit, scale)| Some(thousandths(text.strip_suffix(unit)?)?.saturating_mul((*scale).into()) / 1000))
-        .ok_or_else(|| format!("{text:?} is not a size: write bytes (65536) or a quantity (64Ki, 256Mi, 1Gi)"))?;
+    let in_unit = |&(unit, scale): &(&str, u64)| {
+        let thousandths = thousandths(text.strip_suffix(unit)?)?;
+        Some(thousandths.saturating_mul(scale.into()) / 1000)
+    };
+    let Some(bytes) = BINARY.iter().chain(&DECIMAL).find_map(in_unit) else {
+        return Err(format!("{text:?} is not a size: write bytes (65536) or a quantity (64Ki, 256Mi, 1Gi)"));
+    };
     u64::try_from(bytes).ok().filter(|&bytes| bytes <= MAX).ok_or_else(|| format!("{text:?} is more than 1024Ti"))
 }
 

@@ -5,8 +5,10 @@ use std::time::Duration;
 /// .NET's `TimeSpan.MaxValue`, to the millisecond.
 pub const MAX: Duration = Duration::from_millis(922_337_203_685_477);
 
+/// Each unit with its length in milliseconds, in the order in which units must be written.
 const UNITS: [(&str, u128); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
 
+/// Reads a span in any of the three forms. The error is a sentence for the user.
 pub fn parse(text: &str) -> Result<Duration, String> {
     let millis = if text.contains(':') { clock(text) } else { thousandths(text).or_else(|| units(text)) };
     let millis = millis.ok_or_else(|| {
@@ -31,28 +33,39 @@ pub fn format(span: Duration) -> String {
     if text.is_empty() { "0s".into() } else { text }
 }
 
+/// Reads digits, without a sign.
 fn whole(text: &str) -> Option<u128> {
     // Twenty-four digits are far past the maximum, and still cannot overflow below.
-    (text.len() <= 24 && text.bytes().all(|b| b.is_ascii_digit())).then(|| text.parse().ok())?
+    let is_whole = text.len() <= 24 && text.bytes().all(|byte| byte.is_ascii_digit());
+    if is_whole { text.parse().ok() } else { None }
 }
 
-/// A number with up to three decimals, times 1,000.
+/// Reads a number with up to three decimals, and returns it times 1,000.
 pub(crate) fn thousandths(text: &str) -> Option<u128> {
     let (integer, decimals) = text.split_once('.').unwrap_or((text, "0"));
-    let scale = *[100, 10, 1].get(decimals.len().checked_sub(1)?)?;
+    let scale = match decimals.len() {
+        1 => 100,
+        2 => 10,
+        3 => 1,
+        _ => return None,
+    };
     Some(whole(integer)? * 1000 + whole(decimals)? * scale)
 }
 
+/// Reads `[d.]hh:mm[:ss[.fff]]`, in milliseconds.
 fn clock(text: &str) -> Option<u128> {
     let mut parts = text.splitn(3, ':');
-    let (first, minutes, seconds) = (parts.next()?, whole(parts.next()?)?, thousandths(parts.next().unwrap_or("0"))?);
-    let hours = match first.split_once('.') {
+    let days_and_hours = parts.next()?;
+    let minutes = whole(parts.next()?)?;
+    let millis = thousandths(parts.next().unwrap_or("0"))?;
+    let hours = match days_and_hours.split_once('.') {
         Some((days, hours)) => whole(days)? * 24 + whole(hours).filter(|&hours| hours < 24)?,
-        None => whole(first)?,
+        None => whole(days_and_hours)?,
     };
-    (minutes < 60 && seconds < 60_000).then_some(hours * 3_600_000 + minutes * 60_000 + seconds)
+    (minutes < 60 && millis < 60_000).then_some(hours * 3_600_000 + minutes * 60_000 + millis)
 }
 
+/// Reads a span such as `1h30m`, in milliseconds. Each unit may come once, with the longer ones first.
 fn units(mut text: &str) -> Option<u128> {
     let mut allowed = UNITS.iter();
     let mut total = 0;
@@ -109,7 +122,8 @@ mod tests {
         #[test]
         fn all_spellings_of_a_span_agree(ms in 0..=MAX.as_millis() as u64) {
             let span = Duration::from_millis(ms);
-            let (hours, tail) = (ms / 3_600_000, format!("{:02}:{:02}.{:03}", ms / 60_000 % 60, ms / 1000 % 60, ms % 1000));
+            let hours = ms / 3_600_000;
+            let tail = format!("{:02}:{:02}.{:03}", ms / 60_000 % 60, ms / 1000 % 60, ms % 1000);
             for text in [
                 format(span),
                 format!("{}.{:03}", ms / 1000, ms % 1000),

@@ -1,184 +1,132 @@
-//! The values that rules read from a message, each worked out on first need.
+//! The values that field sources read from a message, each worked out on first need.
+//!
+//! Ordering keys and message ids are made from these values and stored, and pods of different versions must agree on
+//! them. What a source reads from a given message must therefore never change.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::sync::Arc;
 
-use http::HeaderMap;
+use crate::body::{self, json, xml};
+use crate::guid::canonical_id;
+use crate::plan::Plan;
+use crate::request::{Request, header_text};
+use crate::source::{Path, Source};
 
-use super::document::Members;
-use super::expression::Scope;
-use super::source::Path;
-use super::{Source, body, canonical, json, xml};
-use crate::config::{DestinationConfig, Settings};
-use crate::resource::BuiltInField;
-
-/// A message, as filters see it.
-#[derive(Clone, Copy)]
-pub struct Request<'a> {
-    pub headers: &'a HeaderMap,
-    /// The path and query that it was posted to.
-    pub target: &'a str,
-    /// Empty when ingest is open to all.
-    pub sender: &'a str,
-    pub body: &'a [u8],
-}
-
-/// Everything that one config may ask of a body, so that a single pass can find it all.
-#[derive(Default)]
-pub(super) struct Plan {
-    company: Vec<Source>,
-    application: Vec<Source>,
-    idempotency_key: Vec<Source>,
-    json: Vec<Path>,
-    xml: Vec<Path>,
-    forms: Vec<(String, Vec<Path>)>,
-    /// What expressions read of `body`.
-    pub members: Members,
-    pub reads_body: bool,
-}
-
-impl Plan {
-    pub(super) fn new(settings: &Settings, destinations: &[Arc<DestinationConfig>]) -> Self {
-        let Settings { company, application, idempotency_key, .. } = settings.clone();
-        let keys = destinations.iter().flat_map(|destination| &destination.ordering).flat_map(|ordering| &ordering.key);
-        let mut plan = Self::default();
-        let mut reads_ids = destinations.iter().any(|destination| destination.filter.reads_ids());
-        for source in keys.chain(&idempotency_key) {
-            reads_ids |= matches!(source, Source::Field(_));
-            plan.add(source);
-        }
-        let expressions = destinations.iter().flat_map(|destination| destination.filter.expressions());
-        expressions.for_each(|expression| plan.members.add(&expression.members));
-        let reads_body = plan.reads_body || reads_ids || !plan.members.is_empty();
-        company.iter().chain(&application).for_each(|source| plan.add(source));
-        Self { company, application, idempotency_key, reads_body, ..plan }
-    }
-
-    fn add(&mut self, source: &Source) {
-        let (paths, path) = match source {
-            Source::Json(pointer) => (&mut self.json, Some(pointer)),
-            Source::Xml(path) => (&mut self.xml, Some(path)),
-            Source::Form(name, pointer) => {
-                let at = self.forms.iter().position(|(known, _)| known == name).unwrap_or(self.forms.len());
-                if at == self.forms.len() {
-                    self.forms.push((name.clone(), Vec::new()));
-                }
-                (&mut self.forms[at].1, pointer.as_ref())
-            }
-            Source::Header(_) | Source::Query(_) | Source::Field(_) => return,
-        };
-        if let Some(path) = path.filter(|path| !paths.contains(path)) {
-            paths.push(path.clone());
-        }
-        self.reads_body = true;
-    }
-}
-
+/// The value at each of a list of paths, in the same order.
 type Found = Vec<Option<String>>;
 
+/// A form field's text, and the values at the plan's pointers in it.
+struct FormValue {
+    text: String,
+    found: Found,
+}
+
+/// A view of a request that parses the body on first need, and only once.
 pub struct Fields<'a> {
-    pub(super) request: Request<'a>,
-    pub(super) plan: &'a Plan,
+    pub(crate) request: Request<'a>,
+    pub(crate) plan: &'a Plan,
     text: OnceCell<Option<Cow<'a, str>>>,
     json: OnceCell<Found>,
     xml: OnceCell<Found>,
-    /// For each of the plan's form fields: its text, and the values in it.
-    forms: OnceCell<Vec<Option<(String, Found)>>>,
+    /// One entry for each of the plan's form fields.
+    form: OnceCell<Vec<Option<FormValue>>>,
     company: OnceCell<Option<String>>,
     application: OnceCell<Option<String>>,
-    pub(super) scope: Scope,
 }
 
 impl<'a> Fields<'a> {
-    pub(super) fn new(request: Request<'a>, plan: &'a Plan) -> Self {
+    pub(crate) fn new(request: Request<'a>, plan: &'a Plan) -> Self {
         Self {
             request,
             plan,
             text: OnceCell::new(),
             json: OnceCell::new(),
             xml: OnceCell::new(),
-            forms: OnceCell::new(),
+            form: OnceCell::new(),
             company: OnceCell::new(),
             application: OnceCell::new(),
-            scope: Scope::default(),
         }
     }
 
+    /// The message's company id, in the form in which ids are compared.
     pub fn company(&self) -> Option<&str> {
-        self.company.get_or_init(|| self.first(&self.plan.company).map(|id| canonical(&id))).as_deref()
+        self.company.get_or_init(|| self.id(&self.plan.sources.company)).as_deref()
     }
 
+    /// The message's application id, in the form in which ids are compared.
     pub fn application(&self) -> Option<&str> {
-        self.application.get_or_init(|| self.first(&self.plan.application).map(|id| canonical(&id))).as_deref()
+        self.application.get_or_init(|| self.id(&self.plan.sources.application)).as_deref()
     }
 
+    /// The key by which repeats of this message are recognised.
     pub fn idempotency_key(&self) -> Option<Cow<'_, str>> {
-        self.first(&self.plan.idempotency_key)
+        self.first_value(&self.plan.sources.idempotency_key)
     }
 
-    fn first(&self, sources: &[Source]) -> Option<Cow<'_, str>> {
+    /// Whether anything has needed the body so far.
+    pub fn has_read_body(&self) -> bool {
+        self.text.get().is_some()
+    }
+
+    fn id(&self, sources: &[Source]) -> Option<String> {
+        self.first_value(sources).map(|id| canonical_id(&id))
+    }
+
+    fn first_value(&self, sources: &[Source]) -> Option<Cow<'_, str>> {
         sources.iter().find_map(|source| self.value(source))
     }
 
-    /// An empty value is no value.
-    pub(super) fn value(&self, source: &Source) -> Option<Cow<'_, str>> {
-        let Plan { json: pointers, xml: paths, forms, .. } = self.plan;
+    /// The value of a source that the plan knows. An empty value counts as none.
+    pub(crate) fn value(&self, source: &Source) -> Option<Cow<'_, str>> {
+        let plan = self.plan;
         let value = match source {
             Source::Header(name) => header_text(self.request.headers.get(name)?.as_bytes()),
-            Source::Query(name) => self.query().find(|(key, _)| key == name)?.1,
-            Source::Json(at) => pick(self.json.get_or_init(|| json::extract(self.text(), pointers)), pointers, at)?,
-            Source::Xml(at) => pick(self.xml.get_or_init(|| xml::extract(self.text(), paths)), paths, at)?,
-            Source::Form(name, pointer) => {
-                let position = forms.iter().position(|(known, _)| known == name)?;
-                let (text, found) = self.forms.get_or_init(|| self.read_form())[position].as_ref()?;
+            Source::Query(name) => self.request.query().find_map(|(key, value)| (key == *name).then_some(value))?,
+            Source::Json(pointer) => {
+                let found = self.json.get_or_init(|| json::extract(self.text(), &plan.json_pointers));
+                value_at(pointer, &plan.json_pointers, found)?
+            }
+            Source::Xml(path) => {
+                let found = self.xml.get_or_init(|| xml::extract(self.text(), &plan.xml_paths));
+                value_at(path, &plan.xml_paths, found)?
+            }
+            Source::Form { field, pointer } => {
+                let position = plan.form_position(field)?;
+                let value = self.form.get_or_init(|| self.read_form())[position].as_ref()?;
                 match pointer {
-                    Some(pointer) => pick(found, &forms[position].1, pointer)?,
-                    None => text.into(),
+                    Some(pointer) => value_at(pointer, &plan.form_fields[position].pointers, &value.found)?,
+                    None => value.text.as_str().into(),
                 }
             }
-            Source::Field(BuiltInField::Company) => self.company()?.into(),
-            Source::Field(BuiltInField::Application) => self.application()?.into(),
+            Source::Company => self.company()?.into(),
+            Source::Application => self.application()?.into(),
         };
         (!value.is_empty()).then_some(value)
     }
 
-    pub(super) fn path(&self) -> &str {
-        self.request.target.split_once('?').map_or(self.request.target, |(path, _)| path)
-    }
-
-    pub(super) fn query(&self) -> form_urlencoded::Parse<'a> {
-        form_urlencoded::parse(self.request.target.split_once('?').unwrap_or_default().1.as_bytes())
-    }
-
-    pub(super) fn text(&self) -> &str {
+    /// The body as text, which is empty if the body cannot be inflated.
+    pub(crate) fn text(&self) -> &str {
         self.text.get_or_init(|| body::text(&self.request)).as_deref().unwrap_or_default()
     }
 
-    fn read_form(&self) -> Vec<Option<(String, Found)>> {
-        let mut fields = vec![None; self.plan.forms.len()];
-        for (key, value) in form_urlencoded::parse(self.text().trim().as_bytes()) {
-            if let Some(at) = self.plan.forms.iter().position(|(name, _)| *name == key) {
-                fields[at].get_or_insert_with(|| {
-                    let found = json::extract(value.trim_start_matches('\u{feff}'), &self.plan.forms[at].1);
-                    (value.into_owned(), found)
-                });
+    /// Finds the first value of each of the plan's form fields.
+    fn read_form(&self) -> Vec<Option<FormValue>> {
+        let mut values: Vec<Option<FormValue>> = self.plan.form_fields.iter().map(|_| None).collect();
+        for (name, text) in form_urlencoded::parse(self.text().trim().as_bytes()) {
+            if let Some(position) = self.plan.form_position(&name)
+                && values[position].is_none()
+            {
+                let pointers = &self.plan.form_fields[position].pointers;
+                let found = json::extract(body::without_byte_order_mark(&text), pointers);
+                values[position] = Some(FormValue { text: text.into_owned(), found });
             }
         }
-        fields
-    }
-
-    #[cfg(test)]
-    pub(super) fn has_read_body(&self) -> bool {
-        self.text.get().is_some()
+        values
     }
 }
 
-fn pick<'a>(found: &'a Found, paths: &[Path], path: &Path) -> Option<Cow<'a, str>> {
-    found[paths.iter().position(|known| known == path)?].as_deref().map(Cow::from)
-}
-
-/// UTF-8, or else Latin-1. Replacing bad bytes would make two different idempotency keys equal.
-pub(super) fn header_text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect(), Cow::from)
+/// Looks `path` up in the values that were `found` at `paths`.
+fn value_at<'a>(path: &Path, paths: &[Path], found: &'a Found) -> Option<Cow<'a, str>> {
+    let position = paths.iter().position(|known| known == path)?;
+    found[position].as_deref().map(Cow::from)
 }

@@ -1,1 +1,41 @@
-//! Field sources, filters and CEL expressions. This crate has no Kubernetes types and does no I/O.
+//! Decides which destinations get a message. This crate has no Kubernetes types and does no I/O.
+//!
+//! A [`Router`] is built once for each config, from one [`Route`] for each destination. For each message:
+//!
+//! 1. [`Router::fields`] wraps the [`Request`] in [`Fields`], which read the body only when a rule needs it.
+//! 2. [`Router::route`] applies each destination's [`Filter`], whose entries are company ids or CEL [`Expression`]s.
+//! 3. For an ordered destination that matches, it hashes the values of the [`Source`]s into the ordering key.
+//!
+//! [`budget`] bounds what an expression may cost.
+
+mod body;
+pub mod budget;
+mod cloud_event;
+mod expression;
+mod failure;
+mod fields;
+mod filter;
+mod guid;
+pub mod level;
+mod plan;
+mod request;
+mod router;
+mod source;
+pub mod text;
+
+pub use cloud_event::is_binary_cloud_event;
+pub use expression::{CompileError, Expression};
+pub use failure::{Failure, Interrupted};
+pub use fields::Fields;
+pub use filter::{Criterion, Entry, Filter, FilterError, Verdict};
+pub use guid::canonical_id;
+pub use request::Request;
+pub use router::{Match, OrderingKey, Route, Router, Routing};
+pub use source::{HubSources, Path, Source};
+
+/// A fixed seed, so that a property test fails the same way for everyone.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,98 +1,148 @@
 //! Which destinations get a message, and under which ordering key.
 
-mod body;
-mod document;
-mod expression;
-mod fields;
-mod filter;
-mod guid;
-mod json;
-mod source;
-mod xml;
-
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use ring::digest::{Context, SHA256};
 
-pub use fields::{Fields, Request};
-pub(crate) use filter::Filter;
-pub use filter::Verdict;
-pub(crate) use guid::canonical;
-pub(crate) use source::Source;
-pub(crate) use xml::resolve_reference;
+use crate::body::{self, document::Members};
+use crate::budget::Allowance;
+use crate::expression::Variables;
+use crate::failure::Interrupted;
+use crate::fields::Fields;
+use crate::filter::{Filter, FilterError, Verdict};
+use crate::plan::Plan;
+use crate::request::Request;
+use crate::source::{HubSources, Source};
 
-use crate::config::{DestinationConfig, Settings};
-use fields::Plan;
+/// A body up to this size is parsed in well under a millisecond.
+const SMALL_BODY_BYTES: usize = 16 * 1024;
+
+/// Routing that takes more steps than these two allow is costly. See [`Router::ordinary_allowance`].
+const ORDINARY_STEPS: u64 = 50_000;
+const ORDINARY_STEPS_PER_EXPRESSION: u64 = 100;
+
+/// What the router needs to know of one destination.
+#[derive(Clone)]
+pub struct Route {
+    /// Which messages the destination gets.
+    pub filter: Arc<Filter>,
+    /// How their keys are made, if the destination is ordered.
+    pub ordering_key: Option<OrderingKey>,
+}
+
+/// The recipe for an ordered destination's keys.
+#[derive(Clone)]
+pub struct OrderingKey {
+    /// The key is the values of these sources together. With none, all messages share one key.
+    pub sources: Vec<Source>,
+    /// Non-durable copies get keys of their own, so that a backlog from when the destination was durable cannot
+    /// hold them up.
+    pub is_durable: bool,
+}
 
 /// The routing table for one config.
 pub struct Router {
-    destinations: Vec<Arc<DestinationConfig>>,
+    routes: Vec<Route>,
     plan: Plan,
-    /// Destinations that include only named companies, by company.
+    /// The positions of the routes that include only named companies, by company.
     by_company: HashMap<String, Vec<usize>>,
-    /// All the others.
+    /// The positions of all the other routes.
     unindexed: Vec<usize>,
+    expression_count: u64,
+    may_read_body: bool,
 }
 
-/// Positions are in the list that the router was made from.
-#[derive(Debug, Default, PartialEq)]
+/// Where a message goes. A destination is named by its position in the list that the router was made from.
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Routing {
+    /// The destinations that get the message.
     pub matches: Vec<Match>,
-    /// Destinations with an expression that failed on this message.
-    pub errors: Vec<usize>,
+    /// Each destination with an expression that failed on the message, and one of its errors. That error is a
+    /// missing key only if all of them are.
+    pub errors: Vec<(usize, FilterError)>,
 }
 
-#[derive(Debug, PartialEq)]
+/// A destination that gets a message.
+#[derive(Debug, PartialEq, Eq)]
 pub struct Match {
+    /// The destination's position.
     pub destination: usize,
-    /// A hash of the ordering key, if the destination is ordered. It is stored, so its recipe must never change.
+    /// A hash of the ordering key, if the destination is ordered.
     pub key: Option<u128>,
 }
 
 impl Router {
-    pub fn new(settings: &Settings, destinations: Vec<Arc<DestinationConfig>>) -> Self {
-        let (mut by_company, mut unindexed) = (HashMap::<String, Vec<usize>>::new(), Vec::new());
-        for (position, destination) in destinations.iter().enumerate() {
-            match destination.filter.companies() {
-                Some(companies) => companies.for_each(|id| by_company.entry(id.into()).or_default().push(position)),
+    /// Builds the table for the destinations that have these `routes`.
+    pub fn new(sources: &HubSources, routes: Vec<Route>) -> Self {
+        let mut by_company: HashMap<String, Vec<usize>> = HashMap::new();
+        let mut unindexed = Vec::new();
+        let mut members = Members::default();
+        let mut expression_count = 0;
+        for (position, route) in routes.iter().enumerate() {
+            match route.filter.required_companies() {
+                Some(companies) => {
+                    for id in companies {
+                        by_company.entry(id.into()).or_default().push(position);
+                    }
+                }
                 None => unindexed.push(position),
             }
+            for (_, expression) in route.filter.expressions() {
+                members.add(expression.members());
+                expression_count += 1;
+            }
         }
-        Self { plan: Plan::new(settings, &destinations), destinations, by_company, unindexed }
+        let key_sources = routes.iter().flat_map(|route| &route.ordering_key).flat_map(|key| &key.sources);
+        let is_in_head = |source: &Source| matches!(source, Source::Header(_) | Source::Query(_));
+        let may_read_body = !key_sources.clone().chain(&sources.idempotency_key).all(is_in_head)
+            || routes.iter().any(|route| route.filter.may_read_body());
+        let plan = Plan::new(sources, key_sources, members);
+        Self { routes, plan, by_company, unindexed, expression_count, may_read_body }
     }
 
-    /// A view of a request that parses the body on first need, and only once.
+    /// Wraps a request for the other methods. Nothing is parsed yet.
     pub fn fields<'a>(&'a self, request: Request<'a>) -> Fields<'a> {
         Fields::new(request, &self.plan)
     }
 
-    /// Whether routing this body could take long enough to hold up other work on the same thread.
-    pub fn is_costly(&self, request: &Request<'_>) -> bool {
-        self.plan.reads_body && (request.body.len() > 16 * 1024 || body::may_be_compressed(request))
+    /// Whether just reading this body could take long enough to hold up other work on the same thread.
+    pub fn is_slow_to_read(&self, request: &Request<'_>) -> bool {
+        self.may_read_body && (request.body.len() > SMALL_BODY_BYTES || body::may_be_compressed(request))
     }
 
-    pub fn route(&self, fields: &Fields<'_>) -> Routing {
+    /// An allowance that is enough for ordinary filters, and too small to hold up other work.
+    pub fn ordinary_allowance(&self) -> Allowance<'static> {
+        Allowance::steps(ORDINARY_STEPS + ORDINARY_STEPS_PER_EXPRESSION * self.expression_count)
+    }
+
+    /// Finds a message's destinations, unless the `allowance` ends first.
+    pub fn route(&self, fields: &Fields<'_>, allowance: &Allowance<'_>) -> Result<Routing, Interrupted> {
+        let variables = Variables::new(fields, allowance);
         let mut routing = Routing::default();
-        for &position in self.unindexed.iter().chain(self.candidates(fields)) {
-            let destination = &self.destinations[position];
-            let verdict = destination.filter.judge(fields);
-            if !verdict.errors.is_empty() {
-                routing.errors.push(position);
-            }
+        for &position in self.unindexed.iter().chain(self.routes_of_company(fields)) {
+            let route = &self.routes[position];
+            let verdict = route.filter.judge(&variables)?;
             if verdict.matches() {
-                routing.matches.push(Match { destination: position, key: ordering_key(destination, fields) });
+                let key = route.ordering_key.as_ref().and_then(|key| key.hash(fields));
+                routing.matches.push(Match { destination: position, key });
+            }
+            if let Some(error) = verdict.errors.into_iter().min_by_key(|error| error.failure.is_missing_key) {
+                routing.errors.push((position, error));
             }
         }
-        routing
+        Ok(routing)
     }
 
     /// The verdict of every destination's filter, in order.
-    pub fn explain(&self, fields: &Fields<'_>) -> Vec<Verdict> {
-        self.destinations.iter().map(|destination| destination.filter.judge(fields)).collect()
+    pub fn explain(&self, fields: &Fields<'_>, allowance: &Allowance<'_>) -> Result<Vec<Verdict>, Interrupted> {
+        let variables = Variables::new(fields, allowance);
+        self.routes.iter().map(|route| route.filter.judge(&variables)).collect()
     }
 
-    fn candidates(&self, fields: &Fields<'_>) -> &[usize] {
+    /// The positions of the indexed routes that name the message's company.
+    fn routes_of_company(&self, fields: &Fields<'_>) -> &[usize] {
+        // Finding the company may mean parsing the body, so it is not done in vain.
         if self.by_company.is_empty() {
             return &[];
         }
@@ -100,18 +150,35 @@ impl Router {
     }
 }
 
-fn ordering_key(destination: &DestinationConfig, fields: &Fields<'_>) -> Option<u128> {
-    let sources = &destination.ordering.as_ref()?.key;
-    let mut hash = Context::new(&SHA256);
-    // Non-durable copies get keys of their own, so that a backlog from durable days cannot hold them up.
-    hash.update(&[destination.durable.into()]);
-    for source in sources {
-        let value = fields.value(source).unwrap_or_default();
-        hash.update(&(value.len() as u64).to_be_bytes());
-        hash.update(value.as_bytes());
+impl OrderingKey {
+    /// The hash is stored with each message, so the way in which it is made must never change.
+    fn hash(&self, fields: &Fields<'_>) -> Option<u128> {
+        let mut hash = Context::new(&SHA256);
+        hash.update(&[self.is_durable.into()]);
+        for source in &self.sources {
+            let value = fields.value(source).unwrap_or_default();
+            hash.update(&(value.len() as u64).to_be_bytes());
+            hash.update(value.as_bytes());
+        }
+        hash.finish().as_ref().first_chunk().copied().map(u128::from_be_bytes)
     }
-    hash.finish().as_ref().first_chunk().copied().map(u128::from_be_bytes)
 }
 
 #[cfg(test)]
-mod tests;
+mod tests {
+    use super::*;
+    use crate::filter::Criterion;
+
+    #[test]
+    fn routing_on_company_is_a_look_up() {
+        let route = |number| {
+            let include = vec![Criterion::Company { id: format!("c{number}"), applications: None }];
+            Route { filter: Arc::new(Filter { include, exclude: Vec::new() }), ordering_key: None }
+        };
+        let router = Router::new(&HubSources::default(), (0..1000).map(route).collect());
+        let headers = http::HeaderMap::from_iter([("x-ri-cid".parse().unwrap(), "c617".parse().unwrap())]);
+        let request = Request { method: "POST", headers: &headers, target: "/", sender: "", body: b"" };
+        assert_eq!(router.routes_of_company(&router.fields(request)), [617]);
+        assert!(router.unindexed.is_empty());
+    }
+}

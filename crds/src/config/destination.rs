@@ -1,43 +1,70 @@
 //! A validated destination.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
+use waystation_routing::{Entry, Filter, OrderingKey, Route, Router, Source};
 
-use super::{Retries, Settings, Storage, Tuning, count, secret_ref, secret_refs, span};
-use crate::invalid::{each, require};
+use super::filter::{self, Flaw};
+use super::policy::{Retries, Storage, Tuning};
+use super::settings::Settings;
+use super::source;
+use super::values::{count, secret_ref, secret_refs, span};
+use crate::invalid::{compile_each, require};
 use crate::resource::{AuthSpec, DeletionPolicy, DestinationSpec, OnGiveup, Scheme, SecretRef, ServiceRef};
-use crate::routing::{Filter, Source};
 use crate::{DestinationId, Invalid};
 
-/// Has no `Debug`, since the URL may hold credentials.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_OFFLINE_STATUSES: [u16; 8] = [404, 408, 429, 501, 502, 503, 504, 505];
+
+/// A destination's spec, merged with the settings. It does not implement `Debug`, since the URL may hold credentials.
 #[derive(Clone)]
 pub struct DestinationConfig {
+    /// The name in logs, metrics and commands.
     pub id: DestinationId,
+    /// Where messages are posted. A `serviceRef` has been turned into its URL.
     pub url: Url,
+    /// When false, each message gets one attempt, and a failure drops it.
     pub durable: bool,
+    /// When true, messages are queued and none is sent.
     pub suspend: bool,
+    /// How long one attempt may take.
     pub timeout: Duration,
+    /// The statuses that mean that the destination is offline, and not that the message is at fault.
     pub offline_statuses: Vec<u16>,
+    /// The most requests a second, for the whole hub.
     pub rate_limit: Option<f64>,
+    /// How messages are ordered, if they are.
     pub ordering: Option<Ordering>,
+    /// What deleting the resource does to its messages.
     pub deletion_policy: DeletionPolicy,
+    /// The headers to set on every request.
     pub headers: HeaderMap,
+    /// The credentials to send.
     pub auth: Option<Auth>,
+    /// The certificates to trust, in place of the system's.
     pub ca: Option<SecretRef>,
+    /// The name of the Secret that holds the client certificate and its key.
     pub client_certificate: Option<String>,
+    /// The secrets that each attempt is signed with.
     pub signing: Vec<SecretRef>,
+    /// When failed attempts are repeated.
     pub retries: Retries,
+    /// The sizes of the queues.
     pub storage: Storage,
+    /// The parameters of the destination's worker.
     pub tuning: Tuning,
-    pub(crate) filter: Filter,
+    filter: Arc<Filter>,
 }
 
+/// How an ordered destination groups its messages into keys.
 #[derive(Clone, Debug)]
 pub struct Ordering {
+    /// What happens to a key whose first message is given up.
     pub on_giveup: OnGiveup,
-    pub(crate) key: Vec<Source>,
+    key: Vec<Source>,
 }
 
 impl Ordering {
@@ -47,10 +74,14 @@ impl Ordering {
     }
 }
 
+/// The credentials that are sent with each request.
 #[derive(Clone, Debug)]
 pub enum Auth {
+    /// `Authorization: Bearer`, with this token.
     Bearer(SecretRef),
+    /// `Authorization: Basic`, with this user and password.
     Basic(String, SecretRef),
+    /// This header, with the secret as its value.
     Header(HeaderName, SecretRef),
 }
 
@@ -61,6 +92,9 @@ impl DestinationConfig {
         DestinationId::new(id).map_err(|cause| Invalid::new(field, cause))
     }
 
+    /// Validates the spec of the resource called `name`, and fills in its defaults from the settings.
+    ///
+    /// Whatever an earlier release accepted is still accepted. See [`DestinationConfig::flaws`].
     pub fn compile(namespace: &str, name: &str, spec: &DestinationSpec, settings: &Settings) -> Result<Self, Invalid> {
         Self::merge(Self::id_of(name, spec)?, namespace, spec, settings).map_err(|invalid| invalid.under("spec"))
     }
@@ -76,24 +110,24 @@ impl DestinationConfig {
         require(!(has_login && sets_authorization), "auth", "cannot be combined with a user or password in url")?;
         require(spec.tls == Default::default() || url.scheme() == "https", "tls", "needs an https destination")?;
         require(spec.dispatcher.restart_period.is_none(), "dispatcher.restartPeriod", "belongs in DispatchSettings")?;
-        let plausible = |rate: f64| (0.001..=1e6).contains(&rate);
-        require(spec.rate_limit.is_none_or(plausible), "rateLimit", "must be from 0.001 to 1000000")?;
+        let is_plausible = |rate: f64| (0.001..=1e6).contains(&rate);
+        require(spec.rate_limit.is_none_or(is_plausible), "rateLimit", "must be from 0.001 to 1000000")?;
         let timeouts = Duration::from_millis(1)..=crate::timespan::MAX;
         Ok(Self {
             id,
             url,
             durable: spec.durable.unwrap_or(true),
             suspend: spec.suspend.unwrap_or(false),
-            timeout: span("timeout", &spec.timeout, Duration::from_secs(30), timeouts)?,
+            timeout: span("timeout", &spec.timeout, DEFAULT_TIMEOUT, timeouts)?,
             offline_statuses: match &spec.offline_statuses {
-                Some(given) => each("offlineStatuses", given, 300, |&n| Ok(count("", Some(n), 0, 300..=599)? as u16))?,
-                None => vec![404, 408, 429, 501, 502, 503, 504, 505],
+                Some(given) => compile_each("offlineStatuses", given, 300, |&status| offline_status(status))?,
+                None => DEFAULT_OFFLINE_STATUSES.into(),
             },
             rate_limit: spec.rate_limit,
             ordering: match &spec.ordering {
                 Some(ordering) => Some(Ordering {
                     on_giveup: ordering.on_giveup.unwrap_or(OnGiveup::Block),
-                    key: each("ordering.key", &ordering.key, 8, Source::compile)?,
+                    key: source::key_sources("ordering.key", &ordering.key)?,
                 }),
                 None => None,
             },
@@ -114,13 +148,29 @@ impl DestinationConfig {
             )?,
             storage: settings.storage.overridden(&spec.storage)?,
             tuning: settings.tuning.overridden(&spec.dispatcher)?,
-            filter: Filter::compile(spec.include.as_deref(), spec.exclude.as_deref())?,
+            filter: Arc::new(filter::compile(spec)?),
         })
     }
 
-    /// An entry of `include`, or else of `exclude`, in a few words.
-    pub fn describe_rule(&self, include: bool, entry: usize) -> String {
-        self.filter.describe(include, entry)
+    /// The filter's expressions that can never work.
+    pub fn flaws(&self) -> Vec<Flaw> {
+        filter::flaws(&self.filter)
+    }
+
+    /// The lowest level of a pod that understands this config and applies it rightly. [`crate::FEATURE_LEVEL`] says how
+    /// a new field gets its level.
+    pub fn feature_level(&self) -> u32 {
+        self.filter.feature_level()
+    }
+
+    /// An entry of the filter, in a few words.
+    pub fn describe_rule(&self, entry: Entry) -> String {
+        self.filter.criterion(entry).map(ToString::to_string).unwrap_or_default()
+    }
+
+    fn route(&self) -> Route {
+        let key = |ordering: &Ordering| OrderingKey { sources: ordering.key.clone(), is_durable: self.durable };
+        Route { filter: self.filter.clone(), ordering_key: self.ordering.as_ref().map(key) }
     }
 
     /// The URL without its user, password and query, which is all of it that may be shown or stored in clear.
@@ -129,14 +179,23 @@ impl DestinationConfig {
     }
 }
 
-/// No error repeats the URL, which may hold credentials.
+/// Builds the routing table for a config. The router names each destination by its position in `destinations`.
+pub fn router(settings: &Settings, destinations: &[Arc<DestinationConfig>]) -> Router {
+    Router::new(&settings.sources, destinations.iter().map(|destination| destination.route()).collect())
+}
+
+fn offline_status(status: i32) -> Result<u16, Invalid> {
+    Ok(count("", Some(status), 0, 300..=599)? as u16)
+}
+
+/// Parses a destination's URL. No error repeats the URL, which may hold credentials.
 pub(crate) fn http_url(text: &str) -> Result<Url, String> {
     let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
     if !matches!(scheme.as_deref(), Some("http" | "https")) {
         return Err("must start with http:// or https://".into());
     }
     let url = Url::parse(text).map_err(|error| format!("is not a URL: {error}"))?;
-    // The pods read it again in this form, so this is the one that must fit.
+    // The pods read the URL again in its encoded form, so that is the form that must fit.
     if url.as_str().len() > 2048 {
         return Err("may have 2048 characters, once it is percent-encoded".into());
     }
@@ -146,9 +205,12 @@ pub(crate) fn http_url(text: &str) -> Result<Url, String> {
 
 fn service_url(service: &ServiceRef, namespace: &str) -> Result<Url, Invalid> {
     let ServiceRef { name, port, path, scheme } = service;
-    let label = (1..=63).contains(&name.len()) && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    require(label, "name", format_args!("{name:?} is not a Service's name"))?;
-    let (scheme, default_port) = if *scheme == Some(Scheme::Https) { ("https", 443) } else { ("http", 80) };
+    let is_label = (1..=63).contains(&name.len()) && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    require(is_label, "name", format_args!("{name:?} is not a Service's name"))?;
+    let (scheme, default_port) = match scheme {
+        Some(Scheme::Https) => ("https", 443),
+        Some(Scheme::Http) | None => ("http", 80),
+    };
     let port = count("port", *port, default_port, 1..=65535)?;
     let path = path.as_deref().unwrap_or("/");
     require(path.starts_with('/'), "path", "must start with /")?;
@@ -174,9 +236,9 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 fn settable_header(field: &str, name: &str) -> Result<HeaderName, Invalid> {
-    let name: HeaderName = name.parse().map_err(|_| Invalid::new(field, "is not a header name"))?;
-    let reserved = is_hop_by_hop(&name) || name == header::VIA || name.as_str().starts_with("waystation-");
-    require(!reserved, field, "is a header that only the hub may set")?;
+    let Ok(name) = name.parse::<HeaderName>() else { return Err(Invalid::new(field, "is not a header name")) };
+    let is_reserved = is_hop_by_hop(&name) || name == header::VIA || name.as_str().starts_with("waystation-");
+    require(!is_reserved, field, "is a header that only the hub may set")?;
     Ok(name)
 }
 
@@ -188,7 +250,9 @@ fn fixed_headers(spec: &DestinationSpec) -> Result<HeaderMap, Invalid> {
         let name = settable_header(&field, name)?;
         require(name != header::AUTHORIZATION, &field, "would be stored in clear: use auth")?;
         require(value.len() <= 4096, &field, "may have 4096 bytes")?;
-        let value = HeaderValue::from_str(value).map_err(|_| Invalid::new(&field, "has a control character"))?;
+        let Ok(value) = HeaderValue::from_str(value) else {
+            return Err(Invalid::new(&field, "has a control character"));
+        };
         require(headers.insert(name, value).is_none(), &field, "is given twice")?;
     }
     Ok(headers)

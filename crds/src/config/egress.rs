@@ -6,17 +6,30 @@ use std::sync::LazyLock;
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::Invalid;
-use crate::invalid::each;
+use crate::invalid::compile_each;
 use crate::resource::EgressSpec;
 
 /// Link-local ranges, and the metadata services that clouds put outside them.
-static BUILT_IN: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    let link_local = ["169.254.0.0/16", "fe80::/10"];
-    let (aws, google, alibaba) = ("fd00:ec2::/64", "fd20:ce::254/128", "100.100.100.200/32");
-    let (azure, oracle) = ("168.63.129.16/32", "192.0.0.192/32");
-    link_local.into_iter().chain([aws, google, alibaba, azure, oracle]).filter_map(|net| net.parse().ok()).collect()
-});
+const BUILT_IN_RULES: [&str; 7] = [
+    "169.254.0.0/16",     // Link-local, IPv4
+    "fe80::/10",          // Link-local, IPv6
+    "fd00:ec2::/64",      // AWS
+    "fd20:ce::254/128",   // Google Cloud
+    "100.100.100.200/32", // Alibaba Cloud
+    "168.63.129.16/32",   // Azure
+    "192.0.0.192/32",     // Oracle Cloud
+];
 
+static BUILT_IN: LazyLock<[IpNet; 7]> =
+    LazyLock::new(|| BUILT_IN_RULES.map(|rule| rule.parse().expect("the built-in rules are CIDRs")));
+
+/// The first six groups of an IPv6 address that NAT64 maps to the IPv4 address in its last two.
+const NAT64_PREFIX: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
+
+/// The length of the prefix before the IPv4 address in `::ffff:a.b.c.d`.
+const MAPPED_PREFIX_BITS: u8 = 96;
+
+/// The rules for which addresses may be dialled. An `allow` rule beats every other.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Egress {
     deny: Vec<IpNet>,
@@ -25,7 +38,7 @@ pub struct Egress {
 
 impl Egress {
     pub(super) fn compile(spec: &EgressSpec) -> Result<Self, Invalid> {
-        let rules = |field, texts| each(field, texts, 256, |text: &String| rule(text));
+        let rules = |field, texts| compile_each(field, texts, 256, |text: &String| rule(text));
         Ok(Self { deny: rules("egress.deny", &spec.deny)?, allow: rules("egress.allow", &spec.allow)? })
     }
 
@@ -45,11 +58,13 @@ impl Egress {
     }
 }
 
+/// Reads a CIDR or a single address. A range of mapped IPv4 addresses becomes that IPv4 range.
 fn rule(text: &str) -> Result<IpNet, Invalid> {
-    let net = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    let net = net.map_err(|_| Invalid::new("", format!("{text:?} is not a CIDR, such as 10.0.0.0/8")))?;
+    let Ok(net) = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) else {
+        return Err(Invalid::new("", format!("{text:?} is not a CIDR, such as 10.0.0.0/8")));
+    };
     let unmapped = match net {
-        IpNet::V6(net) => net.addr().to_ipv4_mapped().zip(net.prefix_len().checked_sub(96)),
+        IpNet::V6(net) => net.addr().to_ipv4_mapped().zip(net.prefix_len().checked_sub(MAPPED_PREFIX_BITS)),
         IpNet::V4(_) => None,
     };
     Ok(unmapped.and_then(|(address, prefix)| Ipv4Net::new(address, prefix).ok()).map_or(net, IpNet::V4))
@@ -61,9 +76,7 @@ fn reached(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V4(v4) if v4.is_unspecified() => Ipv4Addr::LOCALHOST.into(),
         IpAddr::V6(v6) if v6.is_unspecified() => std::net::Ipv6Addr::LOCALHOST.into(),
-        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
-            Ipv4Addr::from(v6.to_bits() as u32).into()
-        }
+        IpAddr::V6(v6) if v6.segments()[..6] == NAT64_PREFIX => Ipv4Addr::from(v6.to_bits() as u32).into(),
         address => address,
     }
 }

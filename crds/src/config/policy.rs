@@ -2,19 +2,25 @@
 
 use std::time::Duration;
 
-use super::{ANY_COUNT, ANY_SPAN, QUEUE_SIZE, bytes, count, span, span_in};
-use crate::invalid::{each, require};
+use super::values::{ANY_COUNT, ANY_SPAN, QUEUE_SIZE, bytes, count, parse_span, span};
+use crate::invalid::{compile_each, require};
 use crate::resource::{DispatcherSpec, OfflineProbe, Span, StorageSpec, WhenFull};
 use crate::size::{GI, MI};
 use crate::{Invalid, timespan};
 
+/// A shorter interval acts as this one, so that a setting of 0 cannot make a worker spin.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
+/// When failed attempts are repeated.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Retries {
+    /// How often an offline destination is probed.
     pub offline_retry: Duration,
+    /// How often a rejected message is retried, once `error_backoff` is used up.
     pub error_retry: Duration,
+    /// The delays after a message's first errors.
     pub error_backoff: Vec<Duration>,
+    /// How long after its first error a message is given up.
     pub error_giveup: Duration,
 }
 
@@ -30,6 +36,7 @@ impl Default for Retries {
 }
 
 impl Retries {
+    /// How many entries `errorBackoff` may have.
     pub const MOST_BACKOFF_STEPS: usize = 8;
 
     pub(super) fn overridden(
@@ -39,12 +46,12 @@ impl Retries {
         error_backoff: &Option<Vec<Span>>,
         error_giveup: &Option<Span>,
     ) -> Result<Self, Invalid> {
-        let step = |step: &Span| Ok(span_in("", &step.text(), ANY_SPAN)?.max(SHORTEST_INTERVAL));
+        let step = |step: &Span| Ok(parse_span("", &step.text(), ANY_SPAN)?.max(SHORTEST_INTERVAL));
         Ok(Self {
             offline_retry: span("offlineRetry", offline_retry, self.offline_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
             error_retry: span("errorRetry", error_retry, self.error_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
             error_backoff: match error_backoff {
-                Some(steps) => each("errorBackoff", steps, Self::MOST_BACKOFF_STEPS, step)?,
+                Some(steps) => compile_each("errorBackoff", steps, Self::MOST_BACKOFF_STEPS, step)?,
                 None => self.error_backoff.clone(),
             },
             error_giveup: span("errorGiveup", error_giveup, self.error_giveup, ANY_SPAN)?,
@@ -57,11 +64,16 @@ impl Retries {
     }
 }
 
+/// The sizes of a destination's queues, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Storage {
+    /// The size of the queue.
     pub queue: u64,
+    /// The size of the retry queue.
     pub retry: u64,
+    /// The space for dead letters.
     pub dead_letters: u64,
+    /// What a full queue does to a new message.
     pub when_full: WhenFull,
 }
 
@@ -85,16 +97,27 @@ impl Storage {
 /// The dispatcher parameters of one worker.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {
+    /// How many requests may be in flight.
     pub handlers: u32,
+    /// How many messages may be claimed for each handler.
     pub dispatch_list_multiplier: u32,
+    /// How many messages may be kept in memory.
     pub max_queue_size: u32,
+    /// After this many attempts, messages that have not started are read again. Zero means never.
     pub memory_queue_refresh_rate: u32,
+    /// After this many attempts the worker is rebuilt. Zero means never.
     pub recycle_count: u32,
+    /// This many internal failures in a row rebuild the worker. Zero means never.
     pub allowed_consecutive_failures: u32,
+    /// How often the worker looks for work that it was not told of.
     pub scan_interval: Duration,
+    /// How long a worker may have work due and no request running before it starts afresh.
     pub stall_timeout: Duration,
+    /// How an offline destination is probed.
     pub offline_probe: OfflineProbe,
+    /// The step of backoff probing, in per cent of `scan_interval`.
     pub ping_rate: u32,
+    /// The longest wait between backoff probes, and the longest `Retry-After` that is honoured.
     pub max_ping_interval: Duration,
 }
 
@@ -127,7 +150,7 @@ impl Tuning {
             Some(text) => {
                 let cause = format_args!("needs a unit, such as {text}h or {text}s");
                 require(text.parse::<f64>().is_err(), "maxPingInterval", cause)?;
-                span_in("maxPingInterval", &text, ANY_SPAN)?.max(SHORTEST_INTERVAL)
+                parse_span("maxPingInterval", &text, ANY_SPAN)?.max(SHORTEST_INTERVAL)
             }
             None => self.max_ping_interval,
         };

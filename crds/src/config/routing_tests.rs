@@ -1,12 +1,17 @@
+//! Routing, from the spec that a user writes to the destinations that get a message.
+
 use std::io::Write;
+use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use http::HeaderMap;
 use proptest::prelude::*;
 use serde_json::{Value, json};
+use waystation_routing::budget::Allowance;
+use waystation_routing::{Fields, Match, Request, Router, Routing, Verdict};
 
-use super::*;
+use super::{DestinationConfig, Settings};
 
 fn compile(mut spec: Value) -> Result<Arc<DestinationConfig>, crate::Invalid> {
     spec["url"] = "http://receiver.test".into();
@@ -14,7 +19,11 @@ fn compile(mut spec: Value) -> Result<Arc<DestinationConfig>, crate::Invalid> {
 }
 
 fn router(specs: impl IntoIterator<Item = Value>) -> Router {
-    Router::new(&Settings::default(), specs.into_iter().map(|spec| compile(spec).unwrap()).collect())
+    super::router(&Settings::default(), &Vec::from_iter(specs.into_iter().map(|spec| compile(spec).unwrap())))
+}
+
+fn route(router: &Router, fields: &Fields<'_>) -> Routing {
+    router.route(fields, &router.ordinary_allowance()).unwrap()
 }
 
 fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
@@ -22,7 +31,7 @@ fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
 }
 
 fn request<'a>(headers: &'a HeaderMap, body: &'a [u8]) -> Request<'a> {
-    Request { headers, target: "/in?kind=a%20b", sender: "shop", body }
+    Request { method: "POST", headers, target: "/in?kind=a%20b", sender: "shop", body }
 }
 
 fn company(pairs: &[(&str, &str)], body: &[u8]) -> Option<String> {
@@ -66,16 +75,8 @@ fn the_body_is_left_alone_unless_a_rule_needs_it() {
     let router = router([json!({"include": [{"company": "a"}]}), json!({"include": [{"cel": "path == '/in'"}]})]);
     for (headers, read) in [(headers(&[("x-ri-cid", "a")]), false), (headers(&[]), true)] {
         let fields = router.fields(request(&headers, br#"{"companyId":"a"}"#));
-        assert_eq!((router.route(&fields).matches.len(), fields.has_read_body()), (2, read));
+        assert_eq!((route(&router, &fields).matches.len(), fields.has_read_body()), (2, read));
     }
-}
-
-#[test]
-fn routing_on_company_is_a_look_up() {
-    let router = router((0..1000).map(|n| json!({"include": [{"company": format!("c{n}")}]})));
-    let headers = headers(&[("x-ri-cid", "c617")]);
-    assert_eq!(router.candidates(&router.fields(request(&headers, b""))), [617]);
-    assert!(router.unindexed.is_empty());
 }
 
 #[test]
@@ -84,13 +85,16 @@ fn expressions_see_every_variable_and_a_failure_is_no_match() {
                && company == 'a' && application == '' && body.n + 1 == 3 && body.list.exists(x, x > 1.5)";
     let router = router([all, "body.missing == 1", "body.n"].map(|cel| json!({"include": [{"cel": cel}]})));
     let headers = headers(&[("x-tag", "1"), ("x-tag", "2")]);
-    let routing = router.route(&router.fields(request(&headers, br#"{"companyId":"a","n":2,"list":[1,2]}"#)));
-    assert_eq!(routing, Routing { matches: vec![Match { destination: 0, key: None }], errors: vec![1, 2] });
+    let routing = route(&router, &router.fields(request(&headers, br#"{"companyId":"a","n":2,"list":[1,2]}"#)));
+    assert_eq!(routing.matches, [Match { destination: 0, key: None }]);
+    assert_eq!(Vec::from_iter(routing.errors.iter().map(|(destination, _)| *destination)), [1, 2]);
 }
 
 fn verdict(expressions: &[&str], body: &str) -> Verdict {
     let router = router(expressions.iter().map(|cel| json!({"include": [{"cel": cel}]})));
-    router.explain(&router.fields(request(&headers(&[]), body.as_bytes()))).remove(0)
+    let headers = headers(&[]);
+    let fields = router.fields(request(&headers, body.as_bytes()));
+    router.explain(&fields, &Allowance::until(&|| false)).unwrap().remove(0)
 }
 
 #[test]
@@ -132,10 +136,47 @@ fn a_key_is_its_values_kept_apart() {
     let router = router([json!({"ordering": {"key": [{"header": "a"}, {"json": "/b/0"}]}})]);
     let key = |a, body: &str| {
         let headers = headers(&[("a", a)]);
-        router.route(&router.fields(request(&headers, body.as_bytes()))).matches[0].key.unwrap()
+        route(&router, &router.fields(request(&headers, body.as_bytes()))).matches[0].key.unwrap()
     };
     assert_ne!(key("xy", r#"{"b":["z"]}"#), key("x", r#"{"b":["yz"]}"#));
     assert_eq!(key("x", r#"{"b":[""]}"#), key("x", "not json"));
+}
+
+#[test]
+fn a_key_is_hashed_as_it_is_stored() {
+    let router = router([json!({"ordering": {"key": [{"header": "a"}, {"json": "/b"}]}})]);
+    let headers = headers(&[("a", "x")]);
+    let routing = route(&router, &router.fields(request(&headers, br#"{"b": 1.50}"#)));
+    assert_eq!(routing.matches[0].key, Some(0xc0d2_f1ec_60d5_de72_9e50_e756_bf4f_dd1d));
+}
+
+#[test]
+fn a_flaw_names_its_field_and_does_not_stop_the_filter() {
+    let typo = "path == '/in' || path.startswith('/a')";
+    let spec = json!({"include": [{"cel": "true"}, {"cel": "path"}], "exclude": [{"cel": typo}]});
+    let flaws = compile(spec.clone()).unwrap().flaws();
+    let fields = Vec::from_iter(flaws.iter().map(|flaw| (flaw.invalid.field.as_str(), flaw.expression.as_str())));
+    assert_eq!(fields, [("spec.include[1].cel", "path"), ("spec.exclude[0].cel", typo)]);
+    assert!(flaws[1].invalid.cause.ends_with("did you mean `startsWith`?"));
+
+    let router = router([spec]);
+    assert_eq!(route(&router, &router.fields(request(&headers(&[]), b""))), Routing::default());
+}
+
+#[test]
+fn a_destination_has_the_highest_level_of_its_expressions() {
+    let level =
+        |cel| compile(json!({"include": [{"cel": "true"}], "exclude": [{"cel": cel}]})).unwrap().feature_level();
+    assert_eq!(level("path == '/'"), 1);
+    assert_eq!(level("method == 'POST'"), crate::FEATURE_LEVEL);
+    assert_eq!(compile(json!({})).unwrap().feature_level(), 1);
+}
+
+#[test]
+fn a_missing_key_does_not_hide_another_entrys_error() {
+    let router = router([json!({"include": [{"cel": "body.absent"}, {"cel": "body.n.startsWith('a')"}]})]);
+    let routing = route(&router, &router.fields(request(&headers(&[]), br#"{"n": 1}"#)));
+    assert_eq!(routing.errors[0].1.to_string(), "include[1].cel: `startsWith` does not take (int, string)");
 }
 
 type Entries = Option<Vec<(u8, Option<Vec<u8>>)>>;
@@ -175,7 +216,7 @@ proptest! {
         });
         let router = router(lists.iter().map(|(i, e)| json!({"include": written(i), "exclude": written(e)})));
         let headers = headers(&[("x-ri-cid", &format!("{{{:X}}}", guid(from))), ("x-ri-aid", &application.to_string())]);
-        let routing = router.route(&router.fields(request(&headers, b"")));
+        let routing = route(&router, &router.fields(request(&headers, b"")));
         let mut routed: Vec<_> = routing.matches.iter().map(|found| found.destination).collect();
         routed.sort();
         let expected = (0..lists.len()).filter(|&n| met(&lists[n].0) != Some(false) && met(&lists[n].1) != Some(true));

@@ -4,34 +4,51 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
+use waystation_routing::{HubSources, level};
 
-use super::{ANY_COUNT, ANY_SPAN, Egress, QUEUE_SIZE, Retries, Storage, Tuning, bytes, count, secret_refs, span};
+use super::egress::Egress;
+use super::policy::{Retries, Storage, Tuning};
+use super::source;
+use super::values::{ANY_COUNT, ANY_SPAN, QUEUE_SIZE, bytes, count, secret_refs, span};
 use crate::Invalid;
-use crate::invalid::{each, require};
+use crate::invalid::{compile_each, require};
 use crate::resource::{IngestSpec, SenderSpec, SettingsSpec};
-use crate::routing::Source;
 use crate::size::{GI, MI};
 
+/// The hub's settings, with defaults filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
+    /// The retry intervals of a destination that sets none.
     pub retries: Retries,
+    /// The queue sizes of a destination that sets none.
     pub storage: Storage,
+    /// The worker parameters of a destination that sets none.
     pub tuning: Tuning,
+    /// How long a pod may be silent before its work restarts elsewhere.
     pub restart_period: Duration,
+    /// How long dead letters are kept. Zero discards a message when it is given up.
     pub dead_letter_retention: Duration,
+    /// How often `Via` may name this hub before a message is discarded.
     pub loop_limit: u32,
+    /// Whether a message with no content is discarded.
     pub discard_empty_messages: bool,
+    /// When false, new messages are held in the endpoint queue.
     pub dispatch_from_endpoint: bool,
+    /// The hub's name in `Via`, if the user has chosen one.
     pub hub_name: Option<String>,
+    /// The size of the endpoint queue, in bytes.
     pub endpoint_queue_size: u64,
+    /// The largest body that is accepted, in bytes.
     pub max_body_size: u64,
+    /// How long an idempotency key is remembered.
     pub idempotency_window: Duration,
+    /// The origins whose pages may post from a browser, or `*`.
     pub allowed_origins: Vec<String>,
+    /// Who may post. With none listed, anyone may.
     pub senders: Vec<SenderSpec>,
+    /// Which addresses may be dialled.
     pub egress: Egress,
-    pub(crate) idempotency_key: Vec<Source>,
-    pub(crate) company: Vec<Source>,
-    pub(crate) application: Vec<Source>,
+    pub(super) sources: HubSources,
 }
 
 impl Default for Settings {
@@ -52,21 +69,26 @@ impl Default for Settings {
             allowed_origins: Vec::new(),
             senders: Vec::new(),
             egress: Egress::default(),
-            idempotency_key: vec![Source::Header(http::HeaderName::from_static("idempotency-key"))],
-            company: Source::built_in("x-ri-cid", "/companyId", "MessageCache/Business/CompanyId"),
-            application: Source::built_in("x-ri-aid", "/app/id", "MessageCache/Application/Id"),
+            sources: HubSources::default(),
         }
     }
 }
 
 impl Settings {
+    /// Validates the settings, and fills in their defaults.
     pub fn compile(spec: &SettingsSpec) -> Result<Self, Invalid> {
         Self::default().merge(spec).map_err(|invalid| invalid.under("spec"))
     }
 
+    /// The lowest level of a pod that understands these settings and applies them rightly. Every field so far is from
+    /// the first release. [`crate::FEATURE_LEVEL`] says how a new one gets its level.
+    pub fn feature_level(&self) -> u32 {
+        level::FIRST_RELEASE
+    }
+
     fn merge(self, spec: &SettingsSpec) -> Result<Self, Invalid> {
         if let Some(hub_name) = &spec.hub_name {
-            name("hubName", hub_name)?;
+            check_name("hubName", hub_name)?;
         }
         let restart_periods = Duration::from_secs(2)..=Duration::from_secs(3540);
         let merged = Self {
@@ -107,23 +129,14 @@ impl Settings {
     }
 
     fn merge_ingest(self, spec: &IngestSpec) -> Result<Self, Invalid> {
-        let id_sources = |field, given: &[_], built_in| match given {
-            [] => Ok(built_in),
-            given => each(field, given, 8, Source::compile_for_id),
-        };
         let windows = Duration::ZERO..=Duration::from_hours(24);
         Ok(Self {
             max_body_size: bytes("maxBodySize", &spec.max_body_size, self.max_body_size, 1..=32 * MI)?,
             idempotency_window: span("idempotencyWindow", &spec.idempotency_window, self.idempotency_window, windows)?,
-            idempotency_key: match &spec.idempotency_key {
-                Some(sources) => each("idempotencyKey", sources, 8, Source::compile)?,
-                None => self.idempotency_key,
-            },
-            allowed_origins: each("allowedOrigins", &spec.allowed_origins, 100, |text| origin(text))?,
-            company: id_sources("company", &spec.company, self.company)?,
-            application: id_sources("application", &spec.application, self.application)?,
-            senders: each("senders", &spec.senders, 100, |sender| {
-                name("name", &sender.name)?;
+            sources: hub_sources(spec, self.sources)?,
+            allowed_origins: compile_each("allowedOrigins", &spec.allowed_origins, 100, |text| origin(text))?,
+            senders: compile_each("senders", &spec.senders, 100, |sender| {
+                check_name("name", &sender.name)?;
                 let namesakes = spec.senders.iter().filter(|other| other.name == sender.name).count();
                 require(namesakes == 1, "name", format_args!("{:?} is used twice", sender.name))?;
                 secret_refs(&sender.secret_refs)?;
@@ -134,14 +147,30 @@ impl Settings {
     }
 }
 
-fn name(field: &str, name: &str) -> Result<(), Invalid> {
+/// The sources that the spec gives, in place of the `defaults`.
+fn hub_sources(spec: &IngestSpec, defaults: HubSources) -> Result<HubSources, Invalid> {
+    let mut sources = defaults;
+    if let Some(given) = &spec.idempotency_key {
+        sources.idempotency_key = source::key_sources("idempotencyKey", given)?;
+    }
+    if !spec.company.is_empty() {
+        sources.company = source::id_sources("company", &spec.company)?;
+    }
+    if !spec.application.is_empty() {
+        sources.application = source::id_sources("application", &spec.application)?;
+    }
+    Ok(sources)
+}
+
+/// Checks the name of the hub or of a sender. Both are sent in headers.
+fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     let fits = name.len() <= 63
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
     require(fits, field, "must be up to 63 letters, digits, `-`, `.` and `_`, and start with a letter or digit")
 }
 
-/// An origin as browsers send it.
+/// Validates an origin, and writes it as browsers send it.
 fn origin(text: &str) -> Result<String, Invalid> {
     if text == "*" {
         return Ok(text.into());
@@ -154,7 +183,7 @@ fn origin(text: &str) -> Result<String, Invalid> {
     }
 }
 
-/// The key in a Standard Webhooks secret.
+/// Decodes the key in a Standard Webhooks secret.
 pub fn signing_key(secret: &[u8]) -> Result<Vec<u8>, &'static str> {
     let encoded = secret.strip_prefix(b"whsec_").unwrap_or(secret);
     let unpadded = encoded.strip_suffix(b"==").or_else(|| encoded.strip_suffix(b"=")).unwrap_or(encoded);

@@ -1,78 +1,60 @@
-//! Validated field sources.
+//! Validates field sources.
 
-use http::HeaderName;
+use waystation_routing::{Path, Source};
 
 use crate::Invalid;
-use crate::invalid::require;
+use crate::invalid::{compile_each, require};
 use crate::resource::{BuiltInField, FieldSource};
 
-/// The steps of a JSON pointer, or the names at the end of an element's path.
-pub(crate) type Path = Vec<String>;
+const MAX_SOURCES: usize = 8;
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Source {
-    Header(HeaderName),
-    Query(String),
-    Json(Path),
-    Form(String, Option<Path>),
-    Xml(Path),
-    Field(BuiltInField),
+/// Compiles the sources of an ordering key or an idempotency key.
+pub(super) fn key_sources(field: &str, specs: &[FieldSource]) -> Result<Vec<Source>, Invalid> {
+    compile_each(field, specs, MAX_SOURCES, source)
 }
 
-impl Source {
-    pub(crate) fn compile(spec: &FieldSource) -> Result<Self, Invalid> {
-        let FieldSource { header, query, json, form, xml, field } = spec;
-        for (name, text) in [("header", header), ("query", query), ("json", json), ("form", form), ("xml", xml)] {
-            let Some(text) = text else { continue };
-            require(text.chars().count() <= 256, name, "may have 256 characters")?;
-            require(name == "json" || !text.is_empty(), name, "must not be empty")?;
-        }
-        if let Some(pointer) = json {
-            let cause = format_args!("{pointer:?} is not a JSON pointer, which starts with /, as in /app/id");
-            require(pointer.is_empty() || pointer.starts_with('/'), "json", cause)?;
-        }
-        match (header, query, form, json, xml, field) {
-            (Some(name), None, None, None, None, None) => name
-                .parse()
-                .map(Self::Header)
-                .map_err(|_| Invalid::new("header", format!("{name:?} is not a header name"))),
-            (None, Some(name), None, None, None, None) => Ok(Self::Query(name.clone())),
-            (None, None, Some(name), json, None, None) => Ok(Self::Form(name.clone(), json.as_deref().map(pointer))),
-            (None, None, None, Some(json), None, None) => Ok(Self::Json(pointer(json))),
-            (None, None, None, None, Some(path), None) => {
-                let names = element_path(path);
-                let plain = names.iter().all(|name| !name.is_empty() && !name.contains([':', '@', '[', '*', ' ']));
-                require(plain, "xml", format_args!("{path:?} is not a path of local names, such as Order/Id"))?;
-                Ok(Self::Xml(names))
-            }
-            (None, None, None, None, None, Some(field)) => Ok(Self::Field(*field)),
-            _ => {
-                Err(Invalid::new("", "give exactly one of header, query, json, form, xml and field, or form with json"))
-            }
-        }
-    }
-
-    /// Compiles a source of the company or the application, which cannot be defined by themselves.
-    pub(crate) fn compile_for_id(spec: &FieldSource) -> Result<Self, Invalid> {
+/// Compiles the sources of the company or the application, which cannot be defined by themselves.
+pub(super) fn id_sources(field: &str, specs: &[FieldSource]) -> Result<Vec<Source>, Invalid> {
+    compile_each(field, specs, MAX_SOURCES, |spec| {
         require(spec.field.is_none(), "field", "cannot be a source of company or application")?;
-        Self::compile(spec)
-    }
+        source(spec)
+    })
+}
 
-    /// The places where PreEmptive Analytics clients put an id.
-    pub(crate) fn built_in(header: &'static str, json: &str, xml: &str) -> Vec<Self> {
-        vec![
-            Self::Header(HeaderName::from_static(header)),
-            Self::Json(pointer(json)),
-            Self::Form("data".into(), Some(pointer(json))),
-            Self::Xml(element_path(xml)),
-        ]
+fn source(spec: &FieldSource) -> Result<Source, Invalid> {
+    let FieldSource { header, query, json, form, xml, field } = spec;
+    for (name, text) in [("header", header), ("query", query), ("json", json), ("form", form), ("xml", xml)] {
+        let Some(text) = text else { continue };
+        require(text.chars().count() <= 256, name, "may have 256 characters")?;
+        // The empty JSON pointer stands for the whole document.
+        require(name == "json" || !text.is_empty(), name, "must not be empty")?;
+    }
+    let pointer = json.as_deref().map(json_pointer).transpose()?;
+    match (header, query, form, pointer, xml, field) {
+        (Some(name), None, None, None, None, None) => match name.parse() {
+            Ok(name) => Ok(Source::Header(name)),
+            Err(_) => Err(Invalid::new("header", format!("{name:?} is not a header name"))),
+        },
+        (None, Some(name), None, None, None, None) => Ok(Source::Query(name.clone())),
+        (None, None, Some(name), pointer, None, None) => Ok(Source::Form { field: name.clone(), pointer }),
+        (None, None, None, Some(pointer), None, None) => Ok(Source::Json(pointer)),
+        (None, None, None, None, Some(path), None) => element_path(path).map(Source::Xml),
+        (None, None, None, None, None, Some(BuiltInField::Company)) => Ok(Source::Company),
+        (None, None, None, None, None, Some(BuiltInField::Application)) => Ok(Source::Application),
+        _ => Err(Invalid::new("", "give exactly one of header, query, json, form, xml and field, or form with json")),
     }
 }
 
-fn pointer(text: &str) -> Path {
-    text.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
+fn json_pointer(text: &str) -> Result<Path, Invalid> {
+    let cause = format_args!("{text:?} is not a JSON pointer, which starts with /, as in /app/id");
+    require(text.is_empty() || text.starts_with('/'), "json", cause)?;
+    Ok(Path::from_json_pointer(text))
 }
 
-fn element_path(text: &str) -> Path {
-    text.trim_start_matches('/').split('/').map(String::from).collect()
+fn element_path(text: &str) -> Result<Path, Invalid> {
+    let path = Path::from_element_names(text);
+    let is_local_name = |name: &String| !name.is_empty() && !name.contains([':', '@', '[', '*', ' ']);
+    let cause = format_args!("{text:?} is not a path of local names, such as Order/Id");
+    require(path.steps().iter().all(is_local_name), "xml", cause)?;
+    Ok(path)
 }

@@ -1,9 +1,10 @@
 //! The `<include>` and `<exclude>` trees, in which siblings mean *or* and a child means *and*.
 
-use super::Importer;
+use waystation_routing::canonical_id;
+
+use super::importer::Importer;
 use super::tree::Element;
 use crate::resource::CriterionSpec;
-use crate::routing::canonical;
 
 impl Importer {
     pub(super) fn criteria(&mut self, list: &Element) -> Vec<CriterionSpec> {
@@ -23,16 +24,17 @@ impl Importer {
         let mut applications = Vec::new();
         for application in self.children_named(company, "application") {
             applications.extend(self.id(application));
+            // No element has the empty name, so this reports whatever an application holds besides `<all>`.
             self.children_named(application, "");
         }
         let applications = (!applications.is_empty()).then_some(applications);
         CriterionSpec { company: id, applications, ..CriterionSpec::default() }
     }
 
-    /// GUIDs come out bare, since YAML would take one in braces for a mapping.
+    /// Reads an `id` attribute. GUIDs come out bare, since YAML would take one in braces for a mapping.
     fn id(&mut self, element: &Element) -> Option<String> {
         self.expect_only(element, &["id"]);
-        self.required(element, "id").map(canonical)
+        self.required(element, "id").map(canonical_id)
     }
 
     /// The children called `wanted`. The only other thing that `parent` may hold is a lone `<all>`.

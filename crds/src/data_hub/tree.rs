@@ -1,18 +1,31 @@
 //! An XML file as elements that know their lines.
 
-use quick_xml::Reader;
-use quick_xml::events::{BytesStart, Event};
+use roxmltree::{Document, Error, Node, ParsingOptions};
+use waystation_routing::text::{Decoded, decode};
 
-use super::Problem;
-use crate::routing::resolve_reference;
+/// The importer walks elements by recursion, so their depth is limited.
+const MAX_DEPTH: usize = 64;
 
-const DEEPEST: usize = 64;
+/// Attributes in this namespace only point editors to a schema.
+const SCHEMA_INSTANCE: &str = "http://www.w3.org/2001/XMLSchema-instance";
 
-#[derive(Default)]
+/// A rule that the file breaks.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {cause}")]
+pub struct Problem {
+    /// The line, from 1.
+    pub line: usize,
+    /// What is wrong there.
+    pub cause: String,
+}
+
+/// An element, by its local name.
 pub(super) struct Element {
     pub name: String,
     pub line: usize,
+    /// The names and values of its attributes, without namespace declarations and schema hints.
     pub attributes: Vec<(String, String)>,
+    /// The text that stands directly in it.
     pub text: String,
     pub children: Vec<Element>,
 }
@@ -23,69 +36,73 @@ impl Element {
     }
 }
 
+/// Reads a file, and returns its root element.
 pub(super) fn parse(bytes: &[u8]) -> Result<Element, Problem> {
-    let (text, undecodable) = crate::text::decode(bytes);
+    let Decoded { text, malformed_in } = decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let line_ends: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
-    let line_at = |offset: u64| line_ends.partition_point(|&end| (end as u64) < offset) + 1;
-    if let Some(encoding) = undecodable {
-        let line = line_at(text.find('\u{fffd}').unwrap_or(0) as u64);
+    // XML allows nothing before its declaration, but a file that was pasted often starts with a blank line.
+    let xml = text.trim_start();
+    let lines = Lines {
+        skipped: text[..text.len() - xml.len()].matches('\n').count(),
+        ends: xml.match_indices('\n').map(|(offset, _)| offset).collect(),
+    };
+    if let Some(encoding) = malformed_in {
+        let line = lines.at(xml.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
         let cause =
             format!("not valid {encoding}: save the file as UTF-8, or name its code page in <?xml encoding=…?>");
         return Err(Problem { line, cause });
     }
-    let mut reader = Reader::from_str(&text);
-    reader.config_mut().expand_empty_elements = true;
-    let (mut open, mut current) = (Vec::new(), Element::default());
-    loop {
-        let line = line_at(reader.buffer_position());
-        let malformed = |line, cause: String| Problem { line, cause: format!("not valid XML: {cause}") };
-        match reader.read_event().map_err(|error| malformed(line_at(reader.error_position()), error.to_string()))? {
-            Event::Start(_) if open.len() == DEEPEST => return Err(malformed(line, "it nests too deeply".into())),
-            Event::Start(tag) => {
-                let attributes = attributes(&tag).map_err(|cause| malformed(line, cause))?;
-                let child =
-                    Element { name: tag.local_name().into_inner().into(), line, attributes, ..Element::default() };
-                open.push(std::mem::replace(&mut current, child));
-            }
-            Event::End(_) => {
-                let child = std::mem::replace(&mut current, open.pop().unwrap_or_default());
-                current.children.push(child);
-            }
-            Event::Text(piece) => current.text += &piece,
-            Event::CData(piece) => current.text += &piece,
-            Event::GeneralRef(name) => {
-                current.text.push(
-                    resolve_reference(&name).ok_or_else(|| malformed(line, format!("unknown entity &{};", &*name)))?,
-                );
-            }
-            Event::Eof if !open.is_empty() => {
-                return Err(malformed(current.line, format!("<{}> is never closed", current.name)));
-            }
-            Event::Eof => {
-                return match <[Element; 1]>::try_from(current.children) {
-                    Ok([root]) => Ok(root),
-                    Err(roots) => {
-                        Err(malformed(roots.get(1).map_or(1, |e| e.line), "it must have one root element".into()))
-                    }
-                };
-            }
-            _ => {}
-        }
+    let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+    let document = Document::parse_with_options(xml, options).map_err(|error| syntax_problem(&error, &lines))?;
+    element(document.root_element(), 1, &lines)
+}
+
+/// Finds lines by a binary search. roxmltree counts them from the start of the file at every call.
+struct Lines {
+    /// The blank lines before the XML.
+    skipped: usize,
+    /// The offset in the XML of each line break.
+    ends: Vec<usize>,
+}
+
+impl Lines {
+    fn at(&self, offset: usize) -> usize {
+        self.skipped + self.ends.partition_point(|&end| end < offset) + 1
     }
 }
 
-/// All but namespace declarations and schema hints.
-fn attributes(tag: &BytesStart<'_>) -> Result<Vec<(String, String)>, String> {
-    let mut attributes = Vec::new();
-    for attribute in tag.attributes() {
-        let attribute = attribute.map_err(|error| error.to_string())?;
-        let name = attribute.key.into_inner();
-        if !(name.starts_with("xmlns") || name.starts_with("xsi:")) {
-            let value = quick_xml::escape::unescape(&attribute.value)
-                .map_err(|_| format!("the attribute {name} has a bare & or an unknown entity: write & as &amp;"))?;
-            attributes.push((name.into(), value.into()));
+fn syntax_problem(error: &Error, lines: &Lines) -> Problem {
+    let position = error.pos();
+    let line = match error {
+        Error::UnclosedRootNode | Error::UnexpectedEndOfStream => lines.skipped + lines.ends.len().max(1),
+        _ => lines.skipped + position.row as usize,
+    };
+    let cause = match error {
+        Error::MalformedEntityReference(_) | Error::UnknownEntityReference(..) => {
+            "there is a bare & or an unknown entity: write & as &amp;".into()
         }
+        _ => error.to_string().replace(&format!(" at {position}"), ""),
+    };
+    Problem { line, cause: format!("not valid XML: {cause}") }
+}
+
+fn element(node: Node<'_, '_>, depth: usize, lines: &Lines) -> Result<Element, Problem> {
+    let line = lines.at(node.range().start);
+    if depth > MAX_DEPTH {
+        return Err(Problem { line, cause: "not valid XML: it nests too deeply".into() });
     }
-    Ok(attributes)
+    let mut attributes = Vec::new();
+    for attribute in node.attributes() {
+        // An attribute of another namespace keeps its prefix, so that it is not taken for one of the Data Hub's.
+        let name = match attribute.namespace() {
+            Some(SCHEMA_INSTANCE) => continue,
+            Some(namespace) => format!("{}:{}", node.lookup_prefix(namespace).unwrap_or_default(), attribute.name()),
+            None => attribute.name().into(),
+        };
+        attributes.push((name, attribute.value().into()));
+    }
+    let text = node.children().filter(Node::is_text).filter_map(|child| child.text()).collect();
+    let children = node.children().filter(Node::is_element).map(|child| element(child, depth + 1, lines));
+    let children = children.collect::<Result<_, _>>()?;
+    Ok(Element { name: node.tag_name().name().into(), line, attributes, text, children })
 }

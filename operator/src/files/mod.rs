@@ -114,7 +114,7 @@ impl Manifests {
 
     fn add(&mut self, path: &Path, manifest: manifest::Manifest) {
         let origin = format!("{}: {manifest}", path.display());
-        let (uid, manifest::Manifest { namespace, name, content }) =
+        let (uid, manifest::Manifest { namespace, name, content, .. }) =
             (format!("{}/{}/{}", manifest.kind(), manifest.namespace, manifest.name), manifest);
         let twin = self.origins.get(&uid).or(match (&content, &self.resources.settings) {
             (Content::Settings(_), Some(settings)) if name == SETTINGS_NAME => self.origins.get(&settings.uid),

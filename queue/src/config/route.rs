@@ -1,15 +1,40 @@
 //! Running the filters on a message without holding up the pod's other work.
+//!
+//! A message is first routed with a small allowance of steps, which is enough for ordinary filters. That happens on the
+//! caller's own thread, or in the lane for large bodies. A message that needs more is *costly*, and is routed again in
+//! a lane of its own, so that it waits only behind other costly messages.
+//!
+//! A lane is a few threads outside the async runtime, with a line in front of them. A caller that gives up leaves the
+//! line, or stops the evaluation if that has begun.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use http::HeaderMap;
 use tokio::sync::Semaphore;
-use waystation_crds::config::{DestinationConfig, Settings};
-use waystation_crds::routing::{Request, Router};
+use tokio_util::sync::CancellationToken;
+use waystation_crds::config::{self, DestinationConfig, Settings};
+use waystation_crds::text::clip;
+use waystation_routing::budget::Allowance;
+use waystation_routing::{Interrupted, Request, Router, is_binary_cloud_event};
 
-/// Bounds the memory and the threads that reading large or compressed bodies can take.
-static COSTLY_ROUTES: Semaphore = Semaphore::const_new(2);
+/// The lane for reading large or compressed bodies. Its width bounds the memory and the threads that this can take.
+static LARGE_BODIES: Semaphore = Semaphore::const_new(2);
+
+/// The lane for costly messages. It has one thread, so that they can never take more than one core.
+static COSTLY_FILTERS: Semaphore = Semaphore::const_new(1);
+
+/// The size of the messages that are in the costly lane or wait for it, as [`PlaceInLine`] counts it.
+static COSTLY_LINE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// A waiting message keeps its share of ingest's memory for bodies, so the line may hold only a small part of that.
+const MAX_COSTLY_LINE_BYTES: usize = 16 << 20;
+
+/// A small message counts as this large, so that the line has at most 128 places.
+const SMALLEST_PLACE_BYTES: usize = 128 << 10;
+
+const MAX_FAILURE_BYTES: usize = 300;
 
 /// A message that is to be routed.
 #[derive(Clone, Copy)]
@@ -24,10 +49,16 @@ pub struct Incoming<'a> {
     pub body: &'a Bytes,
 }
 
-impl Incoming<'_> {
-    /// Whether `discardEmptyMessages` applies to this message.
+impl<'a> Incoming<'a> {
+    /// Whether `discardEmptyMessages` applies to this message. A binary CloudEvent has its content in its headers.
     pub fn is_empty(&self) -> bool {
-        self.body.is_empty()
+        self.body.is_empty() && !is_binary_cloud_event(self.headers)
+    }
+
+    /// Ingest takes no method but `POST`.
+    fn request(&self) -> Request<'a> {
+        let Self { headers, target, sender, body } = *self;
+        Request { method: "POST", headers, target, sender, body }
     }
 }
 
@@ -36,6 +67,7 @@ impl Incoming<'_> {
 pub(crate) enum Wanted {
     /// The message will be held, so no filter needs to run.
     IdempotencyKey,
+    /// The idempotency key, the destinations and the ordering keys.
     Everything,
 }
 
@@ -58,45 +90,183 @@ pub(crate) struct FilterFailure {
     pub is_missing_key: bool,
 }
 
+/// The message is costly to route, and the line of such messages is full. Nothing has been decided.
+#[derive(Debug, thiserror::Error)]
+#[error("too many messages that are costly to filter are waiting")]
+pub(crate) struct Busy;
+
 /// Routes messages to a fixed list of destinations.
 #[derive(Clone)]
 pub(crate) struct MessageRouter(Arc<Router>);
 
 impl MessageRouter {
     pub(crate) fn new(settings: &Settings, destinations: Vec<Arc<DestinationConfig>>) -> Self {
-        Self(Arc::new(Router::new(settings, destinations)))
+        Self(Arc::new(config::router(settings, &destinations)))
     }
 
-    /// Costly work is done on another thread, so that other requests and the pod's lease do not wait for it.
+    /// Routes a message, however long the line is. The caller must bound how many messages it has waiting.
     pub(crate) async fn route(&self, message: Incoming<'_>, wanted: Wanted) -> Decision {
-        let Incoming { headers, target, sender, body } = message;
-        let request = Request { headers, target, sender, body };
-        if !self.0.is_costly(&request) {
-            return self.route_here(request, wanted);
+        match self.route_ordinary(message, wanted).await {
+            Ok(decision) => decision,
+            Err(Interrupted) => self.route_costly(message, wanted).await,
         }
-        let turn = COSTLY_ROUTES.acquire().await;
-        let (router, headers, body) = (self.clone(), headers.clone(), body.clone());
-        let (target, sender) = (target.to_owned(), sender.to_owned());
+    }
+
+    /// Routes a message whose sender can try again, and refuses a costly one if the line is full.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub(crate) async fn route_unless_busy(&self, message: Incoming<'_>, wanted: Wanted) -> Result<Decision, Busy> {
+        if let Ok(decision) = self.route_ordinary(message, wanted).await {
+            return Ok(decision);
+        }
+        let _place = PlaceInLine::take(&COSTLY_LINE_BYTES, message.body.len())?;
+        Ok(self.route_costly(message, wanted).await)
+    }
+
+    async fn route_ordinary(&self, message: Incoming<'_>, wanted: Wanted) -> Result<Decision, Interrupted> {
+        let route =
+            move |router: &Router, request: Request<'_>| decide(router, request, wanted, &router.ordinary_allowance());
+        if self.0.is_slow_to_read(&message.request()) {
+            self.in_lane(&LARGE_BODIES, message, route).await
+        } else {
+            route(&self.0, message.request())
+        }
+    }
+
+    async fn route_costly(&self, message: Incoming<'_>, wanted: Wanted) -> Decision {
+        let caller_left = CancellationToken::new();
+        let _cancel_on_drop = caller_left.clone().drop_guard();
+        let route = move |router: &Router, request: Request<'_>| {
+            decide(router, request, wanted, &Allowance::until(&|| caller_left.is_cancelled()))
+        };
+        self.in_lane(&COSTLY_FILTERS, message, route).await.expect("only the caller's leaving interrupts this lane")
+    }
+
+    /// Waits for a turn in `lane`, and then runs `route` on another thread.
+    async fn in_lane(
+        &self,
+        lane: &'static Semaphore,
+        message: Incoming<'_>,
+        route: impl FnOnce(&Router, Request<'_>) -> Result<Decision, Interrupted> + Send + 'static,
+    ) -> Result<Decision, Interrupted> {
+        let turn = lane.acquire().await;
+        let router = self.0.clone();
+        let headers = message.headers.clone();
+        let target = message.target.to_owned();
+        let sender = message.sender.to_owned();
+        let body = message.body.clone();
         let routing = tokio::task::spawn_blocking(move || {
+            // The turn lasts as long as the work, even if the caller has left.
             let _turn = turn;
-            router.route_here(Request { headers: &headers, target: &target, sender: &sender, body: &body }, wanted)
+            route(&router, Incoming { headers: &headers, target: &target, sender: &sender, body: &body }.request())
         });
-        // A failure must not pass for "matches nothing".
+        // A panic must not pass for "matches nothing".
         routing.await.expect("routing does not panic")
     }
+}
 
-    fn route_here(&self, request: Request<'_>, wanted: Wanted) -> Decision {
-        let fields = self.0.fields(request);
-        let idempotency_key = fields.idempotency_key().map(String::from);
-        if wanted == Wanted::IdempotencyKey {
-            return Decision { idempotency_key, ..Decision::default() };
+fn decide(
+    router: &Router,
+    request: Request<'_>,
+    wanted: Wanted,
+    allowance: &Allowance<'_>,
+) -> Result<Decision, Interrupted> {
+    let fields = router.fields(request);
+    let mut decision = Decision { idempotency_key: fields.idempotency_key().map(String::from), ..Decision::default() };
+    if wanted == Wanted::IdempotencyKey {
+        return Ok(decision);
+    }
+    let routing = router.route(&fields, allowance)?;
+    decision.matches = routing.matches.iter().map(|found| (found.destination, found.key)).collect();
+    for (destination, error) in routing.errors {
+        let message = clip(&format!("spec.{error}"), MAX_FAILURE_BYTES).to_owned();
+        decision.failures.push(FilterFailure { destination, message, is_missing_key: error.failure.is_missing_key });
+    }
+    Ok(decision)
+}
+
+/// A message's share of a line whose size is counted in `line_bytes`. Dropping it leaves the line.
+struct PlaceInLine<'a> {
+    line_bytes: &'a AtomicUsize,
+    bytes: usize,
+}
+
+impl<'a> PlaceInLine<'a> {
+    /// An empty line takes a message of any size.
+    fn take(line_bytes: &'a AtomicUsize, body_bytes: usize) -> Result<Self, Busy> {
+        let bytes = body_bytes.max(SMALLEST_PLACE_BYTES);
+        let ahead = line_bytes.fetch_add(bytes, Ordering::Relaxed);
+        let place = Self { line_bytes, bytes };
+        if ahead > 0 && ahead + bytes > MAX_COSTLY_LINE_BYTES { Err(Busy) } else { Ok(place) }
+    }
+}
+
+impl Drop for PlaceInLine<'_> {
+    fn drop(&mut self) {
+        self.line_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn router(expressions: &[&str]) -> MessageRouter {
+        let compile = |cel| {
+            let spec = serde_json::from_value(json!({"url": "http://receiver.test", "include": [{"cel": cel}]}));
+            Arc::new(DestinationConfig::compile("ns", "d", &spec.unwrap(), &Settings::default()).unwrap())
+        };
+        MessageRouter::new(&Settings::default(), expressions.iter().map(compile).collect())
+    }
+
+    async fn route(router: &MessageRouter, body: &Value) -> Result<Decision, Busy> {
+        let body = Bytes::from(body.to_string());
+        let message = Incoming { headers: &HeaderMap::new(), target: "/", sender: "", body: &body };
+        router.route_unless_busy(message, Wanted::Everything).await
+    }
+
+    #[tokio::test]
+    async fn only_costly_messages_wait_for_the_costly_lane_and_their_line_is_bounded() {
+        let router = router(&["body.a.exists(x, body.b.exists(y, x == y))"]);
+        let costly = json!({"a": Vec::from_iter(0..150), "b": Vec::from_iter(149..299)});
+        let lane = COSTLY_FILTERS.acquire().await.unwrap();
+
+        let mut line = Vec::new();
+        for _ in 0..MAX_COSTLY_LINE_BYTES / SMALLEST_PLACE_BYTES {
+            let mut waiting = Box::pin(route(&router, &costly));
+            assert!((&mut waiting).now_or_never().is_none());
+            line.push(waiting);
         }
-        let routing = self.0.route(&fields);
-        let failure = |&destination| FilterFailure { destination, message: String::new(), is_missing_key: false };
-        Decision {
-            matches: routing.matches.iter().map(|found| (found.destination, found.key)).collect(),
-            failures: routing.errors.iter().map(failure).collect(),
-            idempotency_key,
+        assert!(route(&router, &costly).await.is_err());
+        for ordinary in [json!({"a": [1], "b": [1]}), json!({"a": [49_999], "b": Vec::from_iter(0..50_000)})] {
+            assert_eq!(route(&router, &ordinary).await.unwrap().matches, [(0, None)]);
         }
+
+        line.truncate(1);
+        assert_eq!(COSTLY_LINE_BYTES.load(Ordering::Relaxed), SMALLEST_PLACE_BYTES);
+        drop(lane);
+        assert_eq!(line.remove(0).await.unwrap().matches, [(0, None)]);
+    }
+
+    #[tokio::test]
+    async fn a_failure_names_its_field_and_cause_and_nothing_of_the_message() {
+        let long_key = format!("body.{} == 1", "k".repeat(400));
+        let router = router(&["body.absent == 1", "int(body.card) > 1", &long_key]);
+        let failures = route(&router, &json!({"card": "secret"})).await.unwrap().failures;
+        assert_eq!(failures[0].message, "spec.include[0].cel: there is no key `absent`");
+        assert_eq!(failures[1].message, "spec.include[0].cel: `int` cannot convert its argument");
+        assert_eq!(failures[2].message.len(), MAX_FAILURE_BYTES);
+        assert_eq!(Vec::from_iter(failures.iter().map(|failure| failure.is_missing_key)), [true, false, true]);
+    }
+
+    #[test]
+    fn a_binary_cloud_event_is_not_empty() {
+        let event = HeaderMap::from_iter([("ce-specversion".parse().unwrap(), "1.0".parse().unwrap())]);
+        let is_empty = |headers| Incoming { headers, target: "/", sender: "", body: &Bytes::new() }.is_empty();
+        assert!(!is_empty(&event));
+        let plain = HeaderMap::new();
+        assert!(is_empty(&plain));
     }
 }

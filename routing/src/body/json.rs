@@ -5,58 +5,51 @@ use std::fmt;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::body::DEEPEST;
-use super::source::Path;
+use super::MAX_DEPTH;
+use crate::source::Path;
 
-/// The values at `pointers`, in order. A text that is not JSON has none.
-pub(super) fn extract(text: &str, pointers: &[Path]) -> Vec<Option<String>> {
+/// The values at `pointers`, in order. A text that is not JSON, or that nests too deeply, has none.
+pub(crate) fn extract(text: &str, pointers: &[Path]) -> Vec<Option<String>> {
     let mut found = vec![None; pointers.len()];
-    let wanted = pointers.iter().map(Vec::as_slice).enumerate().collect();
-    if measure(text).is_none() || descend(text, wanted, &mut found).is_err() {
+    let wanted = pointers.iter().enumerate().map(|(slot, pointer)| Wanted { slot, steps: pointer.steps() }).collect();
+    if !starts_like_json(text) || nests_too_deeply(text) || descend(text, wanted, &mut found).is_err() {
         found.fill(None);
     }
     found
 }
 
-pub(super) struct Shape {
-    /// About how many values the document has.
-    pub values: usize,
-    /// The length of its longest list or object.
-    pub widest: usize,
+fn starts_like_json(text: &str) -> bool {
+    text.trim_start().starts_with(|first: char| first.is_ascii_digit() || "{[\"-tfn".contains(first))
 }
 
-/// Sizes up a document without parsing it. `None` if it cannot be JSON, or nests too deeply.
-pub(super) fn measure(text: &str) -> Option<Shape> {
-    if !text.trim_start().starts_with(|c: char| c.is_ascii_digit() || "{[\"-tfn".contains(c)) {
-        return None;
-    }
-    let (mut shape, mut open, mut in_string) = (Shape { values: 1, widest: 0 }, Vec::new(), false);
+fn nests_too_deeply(text: &str) -> bool {
+    let mut depth = 0_usize;
+    let mut in_string = false;
     let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => in_string = !in_string,
             b'\\' => _ = bytes.next(),
             _ if in_string => {}
-            b'{' | b'[' if open.len() == DEEPEST => return None,
-            b'{' | b'[' => {
-                open.push(1);
-                shape.values += 1;
-            }
-            b',' => {
-                *open.last_mut()? += 1;
-                shape.values += 1;
-            }
-            b'}' | b']' => shape.widest = shape.widest.max(open.pop()?),
+            b'{' | b'[' if depth == MAX_DEPTH => return true,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    Some(shape)
+    false
 }
 
-/// For each pointer still of interest: its place in the result, and its remaining steps.
-type Wanted<'a> = Vec<(usize, &'a [String])>;
+/// A pointer that leads into the value that is being read.
+struct Wanted<'a> {
+    /// The pointer's position in the result.
+    slot: usize,
+    /// The steps that remain.
+    steps: &'a [String],
+}
 
-fn descend(text: &str, wanted: Wanted<'_>, found: &mut [Option<String>]) -> serde_json::Result<()> {
+/// Fills the slots of the `wanted` pointers from the JSON value in `text`.
+fn descend(text: &str, wanted: Vec<Wanted<'_>>, found: &mut [Option<String>]) -> serde_json::Result<()> {
     let text = text.trim();
     if text.starts_with(['{', '[']) {
         let mut parser = serde_json::Deserializer::from_str(text);
@@ -69,21 +62,24 @@ fn descend(text: &str, wanted: Wanted<'_>, found: &mut [Option<String>]) -> serd
         quoted if quoted.starts_with('"') => serde_json::from_str(quoted).ok(),
         bare => Some(bare.to_owned()),
     };
-    for (slot, _) in wanted.iter().filter(|(_, steps)| steps.is_empty()) {
-        found[*slot].clone_from(&value);
+    for pointer in wanted.iter().filter(|pointer| pointer.steps.is_empty()) {
+        found[pointer.slot].clone_from(&value);
     }
     Ok(())
 }
 
+/// Visits an object or a list, and descends only where some pointer leads.
 struct Container<'a> {
-    wanted: Wanted<'a>,
+    wanted: Vec<Wanted<'a>>,
     found: &'a mut [Option<String>],
 }
 
 impl<'a> Container<'a> {
-    fn below(&self, is_step: impl Fn(&str) -> bool) -> Wanted<'a> {
-        let step_into = |&(slot, steps): &(usize, &'a [String])| {
-            steps.split_first().filter(|(first, _)| is_step(first)).map(|(_, rest)| (slot, rest))
+    /// The pointers that lead on into one member or element, which `is_step` recognises.
+    fn below(&self, is_step: impl Fn(&str) -> bool) -> Vec<Wanted<'a>> {
+        let step_into = |pointer: &Wanted<'a>| {
+            let (first, steps) = pointer.steps.split_first()?;
+            is_step(first).then_some(Wanted { slot: pointer.slot, steps })
         };
         self.wanted.iter().filter_map(step_into).collect()
     }

@@ -1,44 +1,67 @@
-//! A body as text, whatever it was wrapped in. The stored bytes are never changed.
+//! Reading a message's body. The stored bytes are never changed.
+//!
+//! This file turns a body into text, whatever it was wrapped in. [`json`] and [`xml`] find the values of field sources
+//! in that text. [`document`] and [`form`] read it for expressions.
+
+pub(crate) mod document;
+pub(crate) mod form;
+pub(crate) mod json;
+pub(crate) mod xml;
 
 use std::borrow::Cow;
 use std::io::Read;
 
 use flate2::bufread::{DeflateDecoder, MultiGzDecoder, ZlibDecoder};
+use http::header::CONTENT_ENCODING;
 
-use super::Request;
+use crate::request::Request;
 use crate::text;
 
-const MOST_INFLATED: usize = 16 << 20;
+const MAX_INFLATED_BYTES: usize = 16 << 20;
 
-/// How deeply JSON and XML may nest.
-pub(super) const DEEPEST: usize = 128;
+/// How deeply JSON and XML are read.
+const MAX_DEPTH: usize = 128;
 
-pub(super) fn may_be_compressed(request: &Request<'_>) -> bool {
-    matches!(request.body, [0x1f, 0x8b, ..] | [0x78, ..]) || declares_deflate(request)
+const GZIP_SIGNATURE: &[u8] = &[0x1f, 0x8b];
+const ZLIB_SIGNATURE: &[u8] = &[0x78];
+
+/// Whether reading the body starts with an attempt to inflate it.
+pub(crate) fn may_be_compressed(request: &Request<'_>) -> bool {
+    request.body.starts_with(GZIP_SIGNATURE) || request.body.starts_with(ZLIB_SIGNATURE) || declares_deflate(request)
 }
 
 fn declares_deflate(request: &Request<'_>) -> bool {
-    request.headers.get(http::header::CONTENT_ENCODING).is_some_and(|v| v.as_bytes().eq_ignore_ascii_case(b"deflate"))
+    request.headers.get(CONTENT_ENCODING).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"deflate"))
 }
 
-/// The bytes decide, since `Content-Type` and `Content-Encoding` are often wrong. Only raw deflate, which has no
-/// signature, must be declared.
-pub(super) fn text<'a>(request: &Request<'a>) -> Option<Cow<'a, str>> {
+/// The body as text, or `None` for gzip that is broken or inflates too far.
+///
+/// The bytes decide how it is read, since `Content-Type` and `Content-Encoding` are often wrong. Only raw deflate,
+/// which has no signature, must be declared.
+pub(crate) fn text<'a>(request: &Request<'a>) -> Option<Cow<'a, str>> {
     let body = request.body;
-    let inflated = match body {
-        [0x1f, 0x8b, ..] => Some(inflate(MultiGzDecoder::new(body))?),
-        _ if may_be_compressed(request) => inflate(ZlibDecoder::new(body))
-            .or_else(|| declares_deflate(request).then(|| inflate(DeflateDecoder::new(body)))?),
-        _ => None,
-    };
+    let mut inflated = None;
+    if body.starts_with(GZIP_SIGNATURE) {
+        inflated = Some(inflate(MultiGzDecoder::new(body))?);
+    } else if may_be_compressed(request) {
+        inflated = inflate(ZlibDecoder::new(body));
+    }
+    if inflated.is_none() && declares_deflate(request) {
+        inflated = inflate(DeflateDecoder::new(body));
+    }
     Some(match inflated {
-        Some(bytes) => text::decode(&bytes).0.into_owned().into(),
-        None => text::decode(body).0,
+        Some(bytes) => text::decode(&bytes).text.into_owned().into(),
+        None => text::decode(body).text,
     })
 }
 
 fn inflate(decoder: impl Read) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
-    decoder.take(MOST_INFLATED as u64 + 1).read_to_end(&mut bytes).ok()?;
-    (1..=MOST_INFLATED).contains(&bytes.len()).then_some(bytes)
+    decoder.take(MAX_INFLATED_BYTES as u64 + 1).read_to_end(&mut bytes).ok()?;
+    (1..=MAX_INFLATED_BYTES).contains(&bytes.len()).then_some(bytes)
+}
+
+/// Some .NET clients put a byte order mark before the JSON in a form field.
+pub(crate) fn without_byte_order_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
 }

@@ -4,22 +4,26 @@ use quick_xml::Reader;
 use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesRef, Event};
 
-use super::body::DEEPEST;
-use super::source::Path;
+use super::MAX_DEPTH;
+use crate::source::Path;
 
-/// For each path, the text of the first element with any whose own path ends so. A text that is not XML has none.
-pub(super) fn extract(text: &str, paths: &[Path]) -> Vec<Option<String>> {
+/// For each of `paths`, the text of the first element that has text and whose own path ends in it. A text that is not
+/// XML has no values.
+pub(crate) fn extract(text: &str, paths: &[Path]) -> Vec<Option<String>> {
     scan(text.trim_start(), paths).unwrap_or_else(|| vec![None; paths.len()])
 }
 
 fn scan(text: &str, paths: &[Path]) -> Option<Vec<Option<String>>> {
-    text.starts_with('<').then_some(())?;
+    if !text.starts_with('<') {
+        return None;
+    }
     let mut reader = Reader::from_str(text);
     let mut found = vec![None; paths.len()];
-    let (mut open, mut content) = (Vec::<String>::new(), String::new());
+    let mut open: Vec<String> = Vec::new();
+    let mut content = String::new();
     loop {
         match reader.read_event().ok()? {
-            Event::Start(_) if open.len() == DEEPEST => return None,
+            Event::Start(_) if open.len() == MAX_DEPTH => return None,
             Event::Start(element) => {
                 open.push(element.local_name().into_inner().into());
                 content.clear();
@@ -29,7 +33,7 @@ fn scan(text: &str, paths: &[Path]) -> Option<Vec<Option<String>>> {
             Event::GeneralRef(reference) => content.push(resolve_reference(&reference)?),
             Event::End(_) => {
                 for (path, slot) in paths.iter().zip(&mut found) {
-                    if slot.is_none() && open.ends_with(path) && !content.trim().is_empty() {
+                    if slot.is_none() && open.ends_with(path.steps()) && !content.trim().is_empty() {
                         *slot = Some(content.trim().to_owned());
                     }
                 }
@@ -43,6 +47,6 @@ fn scan(text: &str, paths: &[Path]) -> Option<Vec<Option<String>>> {
 }
 
 /// The character behind `&#…;` or one of XML's five entities.
-pub(crate) fn resolve_reference(reference: &BytesRef<'_>) -> Option<char> {
+fn resolve_reference(reference: &BytesRef<'_>) -> Option<char> {
     reference.resolve_char_ref().ok()?.or_else(|| resolve_xml_entity(reference)?.chars().next())
 }

@@ -1,206 +1,140 @@
-//! CEL expressions. The interpreter has no cost limit, so the expression and its input are bounded here.
+//! CEL expressions.
+//!
+//! The `cel` crate supplies the parser, the values and the functions. It has no type checker and no cost meter, so
+//! this module checks and walks the tree itself:
+//!
+//! 1. [`parse`] reads the source, and refuses what is too long or too deep.
+//! 2. [`lower`] turns the crate's tree into a [`tree::Node`], in which every name is resolved.
+//! 3. [`check`] infers types from the [`signatures`], and finds what can never work.
+//! 4. [`evaluate`] runs the tree on a message's [`variables`], through [`operators`] and [`functions`], and counts
+//!    every step against the [budget](crate::budget).
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+mod check;
+mod environment;
+mod evaluate;
+mod functions;
+mod lower;
+mod operators;
+mod parse;
+mod pattern;
+mod signatures;
+mod suggest;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod types;
+mod value;
+mod variables;
+
+use std::collections::{BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
-use cel::common::ast::{EntryExpr, Expr, IdedExpr};
-use cel::{Context, Env, Program, Value};
+use cel::common::value::Val;
 
-use super::document::{self, Members};
-use super::fields::header_text;
-use super::{Fields, json};
-use crate::text::clip;
+pub use parse::CompileError;
+pub(crate) use variables::{Variable, Variables};
 
-const VARIABLES: [&str; 7] = ["headers", "path", "query", "body", "company", "application", "sender"];
-const TYPE_NAMES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
-const LONGEST: usize = 4096;
-const DEEPEST: usize = 48;
-const MOST_NESTED_MACROS: usize = 2;
-/// A larger body is not turned into CEL values, which take many times its size.
-const MOST_VALUES: usize = 100_000;
-/// Nested macros take time by the square of this.
-const WIDEST_FOR_NESTED_MACROS: usize = 1000;
+use crate::body::document::Members;
+use crate::failure::Stop;
+use check::Findings;
+use environment::{EXTENDED, STANDARD};
+use lower::Lowered;
+use tree::Node;
+use types::Type;
 
-static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
+/// The crate's parser recurses deeply before it gives up on an expression. Only the pages that it touches are used.
+const PARSER_STACK_BYTES: usize = 256 << 20;
 
-/// Expressions in use. Every config change compiles all destinations again, and parsing CEL is slow.
+/// The expressions in use, by their source. Every config change compiles all destinations again, and parsing is slow.
 static COMPILED: LazyLock<Mutex<HashMap<String, Weak<Expression>>>> = LazyLock::new(Mutex::default);
 
-pub(super) struct Expression {
-    pub source: String,
-    program: Program,
-    variables: Vec<&'static str>,
-    pub members: Members,
-    nested_macros: usize,
-}
-
-/// The variables of one message, each bound when an expression first reads it.
-#[derive(Default)]
-pub(super) struct Scope(RefCell<Option<Bindings>>);
-
-struct Bindings {
-    context: Context<'static, 'static>,
-    bound: Vec<&'static str>,
-    widest: usize,
+/// A compiled expression, whose result may be of any type.
+pub struct Expression {
+    source: String,
+    root: Node,
+    variables: BTreeSet<Variable>,
+    members: Members,
+    findings: Findings,
 }
 
 impl Expression {
-    pub(super) fn compile(source: &str) -> Result<Arc<Self>, String> {
-        if source.chars().count() > LONGEST {
-            return Err(format!("may have {LONGEST} characters"));
-        }
+    /// Compiles an expression, or shares one with the same source that is already in use.
+    ///
+    /// Whatever an earlier release compiled still compiles, because an expression that is in force at an upgrade keeps
+    /// running. A newer check therefore belongs in [`Expression::flaw`].
+    pub fn compile(source: &str) -> Result<Arc<Self>, CompileError> {
         let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(expression) = compiled.get(source).and_then(Weak::upgrade) {
             return Ok(expression);
         }
-        // The parser recurses deeply, and a panic in it must not take the other destinations down.
+        // A thread of its own gives the parser its stack, and keeps a panic from taking other destinations down.
         let expression = std::thread::scope(|scope| {
-            let parser = std::thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, || Self::parse(source));
-            parser.map_err(|error| error.to_string())?.join().map_err(|_| "cannot be parsed".to_owned())?
-        });
-        let expression = Arc::new(expression?);
+            let builder = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
+            let parser = builder.spawn_scoped(scope, || Self::build(source)).map_err(CompileError::NoThread)?;
+            parser.join().unwrap_or(Err(CompileError::ParserPanicked))
+        })?;
+        let expression = Arc::new(expression);
         compiled.retain(|_, known| known.strong_count() > 0);
         compiled.insert(source.into(), Arc::downgrade(&expression));
         Ok(expression)
     }
 
-    fn parse(source: &str) -> Result<Self, String> {
-        let program = ENV.compile(source).map_err(|errors| match errors.errors.first() {
-            Some(error) => format!("is not valid CEL at {}:{}: {}", error.pos.0, error.pos.1, clip(&error.msg, 200)),
-            None => "is not valid CEL".into(),
-        })?;
-        let mut survey = Survey::default();
-        survey.visit(program.expression(), 0, 0)?;
-        let Survey { variables, members, nested_macros, .. } = survey;
-        Ok(Self { source: source.into(), program, variables, members, nested_macros })
+    fn build(source: &str) -> Result<Self, CompileError> {
+        let lower_in = |environment| lower::lower(parse::parse(environment, source)?.expression());
+        // The extensions' macros refuse some calls, such as `list.sortBy(1, 2)`, that the first release compiled.
+        let lowered = lower_in(&EXTENDED).or_else(|error| lower_in(&STANDARD).or(Err(error)))?;
+        let Lowered { root, variables, members } = lowered;
+        let findings = check::check(&root);
+        Ok(Self { source: source.into(), root, variables, members, findings })
     }
 
-    pub(super) fn reads(&self, variable: &str) -> bool {
-        self.variables.contains(&variable)
+    /// The expression as it was written.
+    pub fn source(&self) -> &str {
+        &self.source
     }
 
-    pub(super) fn evaluate(&self, fields: &Fields<'_>) -> Result<bool, String> {
-        let mut scope = fields.scope.0.borrow_mut();
-        let bindings = scope.get_or_insert_with(|| Bindings {
-            context: Context::with_env(ENV.clone()),
-            bound: Vec::new(),
-            widest: 0,
-        });
-        self.variables.iter().for_each(|variable| bindings.bind(variable, fields));
-        if self.nested_macros > 1 && self.reads("body") && bindings.widest > WIDEST_FOR_NESTED_MACROS {
-            return Err(format!("nested macros need lists of at most {WIDEST_FOR_NESTED_MACROS} entries"));
-        }
-        match catch_unwind(AssertUnwindSafe(|| self.program.execute(&bindings.context))) {
-            Ok(Ok(Value::Bool(met))) => Ok(met),
-            Ok(Ok(_)) => Err("the result is neither true nor false".into()),
-            Ok(Err(error)) => Err(clip(&error.to_string(), 200).into()),
-            Err(_) => Err("the interpreter failed".into()),
-        }
-    }
-}
-
-impl Bindings {
-    fn bind(&mut self, variable: &'static str, fields: &Fields<'_>) {
-        if self.bound.contains(&variable) {
-            return;
-        }
-        let request = fields.request;
-        let value: Value = match variable {
-            "headers" => {
-                let joined = |name| {
-                    let values = request.headers.get_all(name).iter().map(|value| header_text(value.as_bytes()));
-                    values.collect::<Vec<_>>().join(", ")
-                };
-                request.headers.keys().map(|name| (name.to_string(), joined(name))).collect::<HashMap<_, _>>().into()
-            }
-            "query" => {
-                let mut parameters = HashMap::new();
-                fields.query().into_owned().for_each(|(name, value)| _ = parameters.entry(name).or_insert(value));
-                parameters.into()
-            }
-            "body" => match json::measure(fields.text()).filter(|shape| shape.values <= MOST_VALUES) {
-                Some(shape) => {
-                    self.widest = shape.widest;
-                    document::build(fields.text(), &fields.plan.members)
-                }
-                None => Value::Null,
-            },
-            "path" => fields.path().into(),
-            "company" => fields.company().unwrap_or_default().into(),
-            "application" => fields.application().unwrap_or_default().into(),
-            _ => request.sender.into(),
-        };
-        self.context.add_variable_from_value(variable, value);
-        self.bound.push(variable);
-    }
-}
-
-/// A walk over an expression that finds what it reads, and refuses what could cost too much.
-#[derive(Default)]
-struct Survey {
-    variables: Vec<&'static str>,
-    members: Members,
-    locals: Vec<String>,
-    nested_macros: usize,
-}
-
-impl Survey {
-    fn visit(&mut self, node: &IdedExpr, depth: usize, macros: usize) -> Result<(), String> {
-        if depth > DEEPEST {
-            return Err(format!("nests more than {DEEPEST} levels deep"));
-        }
-        let children: Vec<&IdedExpr> = match &node.expr {
-            Expr::Ident(name) => {
-                self.members.all |= self.is_body(node);
-                return self.name(name);
-            }
-            Expr::Select(select) if depth < DEEPEST && self.is_body(&select.operand) => {
-                self.members.named.insert(select.field.clone());
-                return self.name("body");
-            }
-            Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
-            Expr::List(list) => list.elements.iter().collect(),
-            Expr::Select(select) => vec![&select.operand],
-            Expr::Map(map) => (map.entries.iter())
-                .flat_map(|entry| match &entry.expr {
-                    EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
-                    EntryExpr::StructField(field) => vec![&field.value],
-                })
-                .collect(),
-            Expr::Comprehension(_) if macros == MOST_NESTED_MACROS => {
-                return Err(format!("nests macros such as exists() more than {MOST_NESTED_MACROS} deep"));
-            }
-            Expr::Comprehension(each) => {
-                self.nested_macros = self.nested_macros.max(macros + 1);
-                let outer = self.locals.len();
-                self.locals.extend([&each.iter_var, &each.accu_var].into_iter().chain(&each.iter_var2).cloned());
-                for inner in [&each.loop_cond, &each.loop_step, &each.result] {
-                    self.visit(inner, depth + 1, macros + 1)?;
-                }
-                self.locals.truncate(outer);
-                vec![&each.iter_range, &each.accu_init]
-            }
-            Expr::Struct(_) => return Err("builds a message type, and filters have none".into()),
-            Expr::Literal(_) | Expr::Unspecified => Vec::new(),
-        };
-        children.into_iter().try_for_each(|child| self.visit(child, depth + 1, macros))
+    /// Why some part of the expression can never work, with a suggestion where one is close.
+    pub fn flaw(&self) -> Option<&str> {
+        self.findings.flaw.as_deref()
     }
 
-    fn is_body(&self, node: &IdedExpr) -> bool {
-        matches!(&node.expr, Expr::Ident(name) if name == "body" && !self.locals.contains(name))
+    /// Like [`Expression::flaw`], for an expression whose result must be true or false.
+    pub fn flaw_as_condition(&self) -> Option<String> {
+        let result = self.findings.result;
+        match self.flaw() {
+            Some(flaw) => Some(flaw.into()),
+            None if result.may_be(Type::Bool) => None,
+            None => Some(format!(
+                "gives {}, and a filter must give true or false: compare it with something, as in `path == '/orders'`",
+                result.with_article()
+            )),
+        }
     }
 
-    fn name(&mut self, name: &str) -> Result<(), String> {
-        if self.locals.iter().any(|local| local == name) || TYPE_NAMES.contains(&name) {
-            return Ok(());
-        }
-        let unknown = || format!("reads `{name}`, and the variables are {}", VARIABLES.join(", "));
-        let variable = VARIABLES.into_iter().find(|variable| *variable == name).ok_or_else(unknown)?;
-        if !self.variables.contains(&variable) {
-            self.variables.push(variable);
-        }
-        Ok(())
+    /// The lowest [level](crate::level) of a pod that evaluates this expression rightly, as far as its text shows.
+    pub fn feature_level(&self) -> u32 {
+        self.findings.level
+    }
+
+    pub(crate) fn variables(&self) -> impl Iterator<Item = Variable> {
+        self.variables.iter().copied()
+    }
+
+    /// The members of `body` that the expression reads.
+    pub(crate) fn members(&self) -> &Members {
+        &self.members
+    }
+
+    /// The expression's value on one message.
+    pub(crate) fn evaluate(&self, variables: &Variables<'_, '_>) -> Result<Box<dyn Val>, Stop> {
+        let evaluation = AssertUnwindSafe(|| evaluate::evaluate(&self.root, &self.members, variables));
+        catch_unwind(evaluation).unwrap_or_else(|_panic| Err(Stop::error("the interpreter failed")))
+    }
+
+    /// Evaluates an expression whose result must be true or false.
+    pub(crate) fn is_true(&self, variables: &Variables<'_, '_>) -> Result<bool, Stop> {
+        let result = self.evaluate(variables)?;
+        value::as_bool(&*result).ok_or_else(|| Stop::error("the result is neither true nor false"))
     }
 }

@@ -1,0 +1,155 @@
+//! Operators, macros and errors.
+
+use proptest::prelude::*;
+
+use super::{assert_true, result};
+
+#[test]
+fn an_integer_and_a_double_give_a_double_and_two_integers_stay_integers() {
+    let sources = [
+        "body.half * 100 == 1250.0 && 100 * body.half == 1250.0 && type(body.whole * 1.0) == double",
+        "body.half + 1 == 13.5 && 1 - body.half == -11.5 && body.whole / 8.0 == 1.5 && body.half % 2 == 0.5",
+        "body.half + 1u == 13.5",
+        "body.whole / 8 == 1 && body.whole % 5 == 2 && type(body.whole * 100) == int",
+    ];
+    let body = r#"{"whole": 12, "half": 12.5}"#;
+    assert_true(&[], body, &sources);
+    assert_eq!(result("body.whole / 0 == 1", body).unwrap_err().cause, "it divides by zero");
+    assert!(result("body.whole * 9223372036854775807 > 0", body).unwrap_err().cause.contains("out of range"));
+}
+
+#[test]
+fn a_missing_key_is_told_from_other_failures() {
+    let body = r#"{"text": "a", "none": null, "list": [{}, {"n": "1"}]}"#;
+    for (source, is_missing_key) in [
+        ("body.absent == 1", true),
+        ("body.none.n == 1", true),
+        ("body.list[2] == 1", true),
+        ("headers['x-absent'] == 'a' || query.absent == 'a'", true),
+        ("body.text.n == 1", false),
+        ("body.text > 1 || body.absent == 1", false),
+        ("body.absent == 1 || body.text > 1", false),
+        ("body.list.exists(x, x.n > 1)", false),
+    ] {
+        assert_eq!(result(source, body).unwrap_err().is_missing_key, is_missing_key, "{source}");
+    }
+    assert!(result("body.n == 1", "<not-json/>").unwrap_err().is_missing_key);
+}
+
+#[test]
+fn a_failure_repeats_nothing_of_the_message() {
+    for source in [
+        "body.s > 1",
+        "body.s + 1 == 1",
+        "body[body.s] == 1",
+        "[1][body.s] == 1",
+        "int(body.s) == 1",
+        "bool(body.s)",
+        "timestamp(body.s) == timestamp(0)",
+        "duration(body.s) == duration('1s')",
+        "timestamp(0).getHours(body.s) == 1",
+        "path.matches(body.s)",
+        "body.s.format([]) == ''",
+        "{body.s: 1, body.s: 2} == {}",
+    ] {
+        let cause = result(source, r#"{"s": "secret(%z"}"#).unwrap_err().cause;
+        assert!(!cause.contains("secret") && !cause.contains('%'), "{source}: {cause}");
+    }
+}
+
+/// Expressions of the first release's language, most of them with wrong types somewhere.
+fn standard_expression() -> impl Strategy<Value = String> {
+    let leaves = vec![
+        "true",
+        "false",
+        "null",
+        "0",
+        "2",
+        "1u",
+        "'a'",
+        "'k'",
+        "b'a'",
+        "[]",
+        "x",
+        "body.n",
+        "body.s",
+        "body.l",
+        "body.m",
+        "body.z",
+        "body.absent",
+        "body.?m",
+        "body.?absent",
+        "duration('1s')",
+        "timestamp(0)",
+    ];
+    let shapes = vec![
+        "($1 || $2)",
+        "($1 && $2)",
+        "(!$1)",
+        "(-($1))",
+        "($1 ? $2 : $1)",
+        "($1 == $2)",
+        "($1 != $2)",
+        "($1 < $2)",
+        "($1 >= $2)",
+        "($1 in $2)",
+        "($1 + $2)",
+        "($1 - $2)",
+        "($1 * $2)",
+        "($1 / $2)",
+        "($1 % $2)",
+        "[$1, $2]",
+        "[?$1]",
+        "{$1: $2}",
+        "{?'k': $1}",
+        "($1)[$2]",
+        "($1)[?$2]",
+        "($1).k",
+        "($1).?k",
+        "has(($1).k)",
+        "size($1)",
+        "($1).size()",
+        "string($1)",
+        "int($1)",
+        "type($1)",
+        "dyn($1)",
+        "($1).contains($2)",
+        "($1).matches($2)",
+        "($1).orValue($2)",
+        "($1).hasValue()",
+        "($1).all(x, $2)",
+        "($1).exists(x, $2)",
+        "($1).exists_one(x, $2)",
+        "($1).filter(x, $2)",
+        "($1).map(x, $2)",
+        "($1).map(x, $2, x)",
+    ];
+    prop::sample::select(leaves).prop_map(String::from).prop_recursive(2, 8, 2, move |inner| {
+        (prop::sample::select(shapes.clone()), inner.clone(), inner)
+            .prop_map(|(shape, first, second)| shape.replace("$1", &first).replace("$2", &second))
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, ..crate::seeded() })]
+
+    #[test]
+    fn evaluation_agrees_with_the_crates_own_interpreter(inner in standard_expression()) {
+        const BODY: &str = r#"{"n": 1, "s": "a", "l": [1, "a", true], "m": {"k": 2}, "z": null}"#;
+        // BODY is a CEL literal too. The macro gives `x` a value where no inner macro does.
+        let source = format!("['k'].map(x, {inner})");
+        let Ok(expression) = crate::Expression::compile(&source) else { return Ok(()) };
+
+        let mut context = cel::Context::with_env(crate::expression::environment::EXTENDED.clone());
+        context.add_variable_from_value("body", cel::Program::compile(BODY).unwrap().execute(&context).unwrap());
+        let program = crate::expression::environment::STANDARD.compile(&source).unwrap();
+        let expected = cel::Value::resolve_val(program.expression(), &context).ok().map(|value| value.into_owned());
+
+        let router = super::router(&[&source]);
+        let headers = http::HeaderMap::new();
+        let fields = router.fields(super::request(&headers, BODY));
+        let allowance = router.ordinary_allowance();
+        let actual = expression.evaluate(&crate::expression::Variables::new(&fields, &allowance)).ok();
+        prop_assert_eq!(actual, expected, "{}", source);
+    }
+}

@@ -1,0 +1,180 @@
+//! The variables that expressions read. Each is built when an expression first reads it, and shared by the others.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
+use cel::common::types::{CelMap, CelMapKey, CelNull, CelString};
+
+use super::value::AnyValue;
+use crate::body::document::{Json, Members, TooManyValues};
+use crate::body::form;
+use crate::budget::{Allowance, MAX_BODY_VALUES};
+use crate::failure::Stop;
+use crate::fields::Fields;
+use crate::request::header_text;
+use crate::{cloud_event, level};
+
+/// Reading this many bytes of a body for a second time counts as one step.
+const BYTES_REREAD_PER_STEP: usize = 8;
+
+/// A name that an expression may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Variable {
+    Headers,
+    Path,
+    Query,
+    Body,
+    Form,
+    Method,
+    CloudEvent,
+    Company,
+    Application,
+    Sender,
+}
+
+impl Variable {
+    pub(super) const ALL: [Self; 10] = [
+        Self::Headers,
+        Self::Path,
+        Self::Query,
+        Self::Body,
+        Self::Form,
+        Self::Method,
+        Self::CloudEvent,
+        Self::Company,
+        Self::Application,
+        Self::Sender,
+    ];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Headers => "headers",
+            Self::Path => "path",
+            Self::Query => "query",
+            Self::Body => "body",
+            Self::Form => "form",
+            Self::Method => "method",
+            Self::CloudEvent => "ce",
+            Self::Company => "company",
+            Self::Application => "application",
+            Self::Sender => "sender",
+        }
+    }
+
+    /// The feature level that introduced the variable.
+    pub(super) fn level(self) -> u32 {
+        match self {
+            Self::Form | Self::Method | Self::CloudEvent => level::EXTENDED_EXPRESSIONS,
+            _ => level::FIRST_RELEASE,
+        }
+    }
+
+    pub(crate) fn may_read_body(self) -> bool {
+        matches!(self, Self::Body | Self::Form | Self::CloudEvent | Self::Company | Self::Application)
+    }
+}
+
+type Built = Result<Box<AnyValue>, TooManyValues>;
+
+/// The variables of one message.
+pub(crate) struct Variables<'a, 'm> {
+    fields: &'a Fields<'m>,
+    pub(super) allowance: &'a Allowance<'a>,
+    text: OnceCell<&'a str>,
+    json: OnceCell<Option<Json<'a>>>,
+    /// One cell for each of [`Variable::ALL`].
+    values: [OnceCell<Built>; Variable::ALL.len()],
+}
+
+impl<'a, 'm> Variables<'a, 'm> {
+    pub(crate) fn new(fields: &'a Fields<'m>, allowance: &'a Allowance<'a>) -> Self {
+        Self { fields, allowance, text: OnceCell::new(), json: OnceCell::new(), values: Default::default() }
+    }
+
+    pub(crate) fn fields(&self) -> &'a Fields<'m> {
+        self.fields
+    }
+
+    /// A variable's value. `body` has the members that any expression of the config reads.
+    pub(super) fn get(&self, variable: Variable) -> Result<&AnyValue, Stop> {
+        match self.values[variable as usize].get_or_init(|| self.build(variable)) {
+            Ok(value) => Ok(&**value),
+            Err(TooManyValues) => Err(too_many_values()),
+        }
+    }
+
+    /// Builds `body` with only one expression's members, for a body that is too large to be shared. What other
+    /// expressions read then cannot make this one fail.
+    pub(super) fn body_with_only(&self, members: &Members) -> Result<Box<AnyValue>, Stop> {
+        self.allowance.take((self.text().len() / BYTES_REREAD_PER_STEP) as u64)?;
+        self.body(members).map_err(|TooManyValues| too_many_values())
+    }
+
+    /// Whether `value` is the `headers` variable itself, in which names are looked up in any letter case.
+    pub(super) fn is_headers(&self, value: &AnyValue) -> bool {
+        let headers = self.values[Variable::Headers as usize].get();
+        matches!(headers, Some(Ok(headers)) if std::ptr::addr_eq(&**headers, value))
+    }
+
+    fn build(&self, variable: Variable) -> Built {
+        let request = &self.fields.request;
+        match variable {
+            Variable::Headers => text_map(request.headers.keys().map(|name| {
+                let values = request.headers.get_all(name).iter().map(|value| header_text(value.as_bytes()));
+                (name.as_str(), values.collect::<Vec<_>>().join(", "))
+            })),
+            Variable::Query => text_map(request.query()),
+            Variable::Form => text_map(form::fields(self.text())),
+            Variable::CloudEvent => text_map(cloud_event::attributes(request.headers, || self.json())?),
+            Variable::Body => self.body(&self.fields.plan.members),
+            Variable::Path => Ok(text(request.path())),
+            Variable::Method => Ok(text(request.method)),
+            Variable::Sender => Ok(text(request.sender)),
+            Variable::Company => Ok(text(self.fields.company().unwrap_or_default())),
+            Variable::Application => Ok(text(self.fields.application().unwrap_or_default())),
+        }
+    }
+
+    fn body(&self, members: &Members) -> Built {
+        match self.json() {
+            Some(json) => json.build(members),
+            None => Ok(Box::new(CelNull)),
+        }
+    }
+
+    /// The JSON that is the body, or that a form carries.
+    fn json(&self) -> Option<&Json<'a>> {
+        let find = || Json::new(Cow::Borrowed(self.text())).or_else(|| form::embedded_json(self.text()));
+        self.json.get_or_init(find).as_ref()
+    }
+
+    fn text(&self) -> &'a str {
+        self.text.get_or_init(|| {
+            let text = self.fields.text();
+            self.allowance.grant_for_body(text.len());
+            text
+        })
+    }
+}
+
+fn too_many_values() -> Stop {
+    let thousands = MAX_BODY_VALUES / 1000;
+    Stop::over_budget(format!("it reads more than its budget of {thousands},000 values of the body"))
+}
+
+fn text(text: impl Into<String>) -> Box<AnyValue> {
+    Box::new(CelString::from(text.into()))
+}
+
+/// A map from each name to its first value.
+fn text_map(pairs: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Built {
+    let mut entries = HashMap::new();
+    for (name, value) in pairs {
+        entries.entry(CelMapKey::from(name.into())).or_insert_with(|| text(value));
+        if entries.len() > MAX_BODY_VALUES {
+            return Err(TooManyValues);
+        }
+    }
+    Ok(Box::new(CelMap::from(entries)))
+}
