@@ -1,147 +1,105 @@
-//! The nats-server that `waystation run` starts for itself.
+//! The nats-server that `waystation run` starts for itself, and starts again when it ends or stops storing.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+mod health;
+mod process;
+mod program;
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
-use tokio::process::{Child, Command};
-use tokio::time::{sleep, timeout};
-use tracing::{info, warn};
+use anyhow::{Context, bail};
+use tokio::time::sleep;
+use tracing::warn;
 
-const MISSING: &str = "cannot find nats-server (2.10 or later). Install it from https://nats.io/download or with your \
-    package manager (apt install nats-server, brew install nats-server), name it with --nats-server, or use a running \
-    one with --nats-url";
-const POLL: Duration = Duration::from_millis(20);
-const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+use process::{Config, Process};
 
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+const DISK_POLL: Duration = Duration::from_secs(1);
+/// The server is started again only once its disk takes this many bytes.
+const DISK_TEST_BYTES: usize = 1024 * 1024;
+
+/// A running nats-server with its data in a folder, which no other hub can use meanwhile.
 pub(crate) struct NatsServer {
     program: PathBuf,
     folder: PathBuf,
-    token: String,
+    config: Config,
     url: String,
-    child: Child,
+    process: Process,
     _lock: File,
 }
 
 impl NatsServer {
+    /// Starts this program, or else the nats-server that is installed, and returns once it listens.
     pub(crate) async fn start(program: Option<&Path>, data_dir: &Path) -> anyhow::Result<Self> {
-        let program = program.map(PathBuf::from).or_else(find).context(MISSING)?;
+        let program = program::choose(program).await?;
         let folder = std::path::absolute(data_dir.join("nats"))?;
         let unusable = || format!("cannot use {} for data; choose a folder with --data-dir", data_dir.display());
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder).with_context(unusable)?;
         let lock = File::create(folder.join("hub.lock")).with_context(unusable)?;
-        lock.try_lock().map_err(|_| anyhow!("another hub is using {}", data_dir.display()))?;
-        // Other users of this machine can reach loopback too.
-        let token = uuid::Uuid::new_v4().simple().to_string();
-        let (child, port) = spawn(&program, &folder, &token, None).await?;
-        Ok(Self { url: format!("nats://{token}@127.0.0.1:{port}"), program, folder, token, child, _lock: lock })
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => bail!("another hub is using {}", data_dir.display()),
+            Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
+        }
+
+        let mut config = Config::new();
+        let process = Process::spawn(&program, &folder, &config).await?;
+        // The hub's connections come back to the same port after a restart.
+        config.port = Some(process.port);
+        let url = format!("nats://{}@127.0.0.1:{}", config.token, process.port);
+        Ok(Self { program, folder, config, url, process, _lock: lock })
     }
 
+    /// The server's URL, with the token that it asks for.
     pub(crate) fn url(&self) -> &str {
         &self.url
     }
 
-    /// Starts the server again whenever it ends. Returns only if that fails.
+    /// Starts the server again whenever it ends or can no longer store. Returns only if that fails.
     pub(crate) async fn keep_running(&mut self) -> anyhow::Error {
         loop {
-            let status = self.child.wait().await;
-            warn!(?status, "nats-server has ended, and is started again");
-            sleep(Duration::from_millis(500)).await;
-            match spawn(&self.program, &self.folder, &self.token, self.url.rsplit(':').next()).await {
-                Ok((child, _)) => self.child = child,
+            tokio::select! {
+                status = self.process.child.wait() => warn!(?status, "nats-server has ended, and is started again"),
+                reason = health::until_broken(&self.process.monitor, &mut self.config.max_file_store) => {
+                    warn!(reason, "nats-server can no longer store messages, and is started again");
+                }
+            }
+            // A broken server stays up while the disk is full. It still answers reads, and a new one could not start.
+            self.wait_for_disk().await;
+            self.process.stop().await;
+            sleep(RESTART_PAUSE).await;
+            match Process::spawn(&self.program, &self.folder, &self.config).await {
+                Ok(process) => self.process = process,
                 Err(error) => return error,
             }
         }
     }
 
+    /// Stops the server and waits until it has ended.
     pub(crate) async fn stop(mut self) {
-        if let Some(pid) = self.child.id() {
-            _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM);
-            _ = timeout(STOP_TIMEOUT, self.child.wait()).await;
+        self.process.stop().await;
+    }
+
+    async fn wait_for_disk(&self) {
+        let Err(error) = test_disk(&self.folder).await else { return };
+        warn!(%error, folder = %self.folder.display(), "waiting until the disk can be written to");
+        while test_disk(&self.folder).await.is_err() {
+            sleep(DISK_POLL).await;
         }
     }
 }
 
-fn find() -> Option<PathBuf> {
-    let beside = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).chain(beside).map(|folder| folder.join("nats-server")).find(|file| file.is_file())
-}
-
-/// Returns once the server listens, with its port.
-async fn spawn(program: &Path, folder: &Path, token: &str, port: Option<&str>) -> anyhow::Result<(Child, String)> {
-    let lease = take_over(folder).await?;
-    let config = format!(
-        "listen: \"127.0.0.1:{}\"\nauthorization {{ token: \"{token}\" }}\nmax_payload: 8MB\nmax_pending: 256MB\n\
-         logfile_size_limit: 8MB\nlogfile_max_num: 2\njetstream {{ store_dir: \".\" }}\n",
-        port.unwrap_or("-1")
-    );
-    File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o600)
-        .open(folder.join("nats.conf"))?
-        .write_all(config.as_bytes())?;
-    let mut command =
-        Command::new(std::path::absolute(program).ok().filter(|path| path.exists()).as_deref().unwrap_or(program));
-    command
-        .args(["--config", "nats.conf", "--log", "nats.log", "--pid", "nats.pid", "--ports_file_dir", "."])
-        .current_dir(folder);
-    // In a group of its own, Ctrl-C does not stop it before the hub has finished.
-    command
-        .stdin(lease)
-        .stdout(Stdio::null())
-        .stderr(File::create(folder.join("nats.err"))?)
-        .process_group(0)
-        .kill_on_drop(true);
-    let mut child = command.spawn().with_context(|| format!("cannot start {}", program.display())).context(MISSING)?;
-    loop {
-        if let Some(status) = child.try_wait()? {
-            let said =
-                ["nats.log", "nats.err"].map(|name| fs::read_to_string(folder.join(name)).unwrap_or_default()).concat();
-            bail!("nats-server ended at once ({status}): {}", said.lines().last().unwrap_or_default());
-        }
-        let listed = ports_files(folder)
-            .find_map(|path| serde_json::from_slice::<serde_json::Value>(&fs::read(path).ok()?).ok());
-        if let Some(port) = listed.as_ref().and_then(|ports| ports["nats"][0].as_str()?.rsplit(':').next()) {
-            info!(folder = %folder.display(), port, "started nats-server");
-            return Ok((child, port.into()));
-        }
-        sleep(POLL).await;
-    }
-}
-
-fn ports_files(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    entries.filter(|path| path.extension().is_some_and(|extension| extension == "ports"))
-}
-
-/// Stops the server of a hub that was killed, since two on one folder would corrupt it.
-///
-/// Each server has a locked file as its standard input. So while the lock is taken, the process in `nats.pid` is
-/// certainly that server, and no other that has come by its number.
-async fn take_over(folder: &Path) -> anyhow::Result<File> {
-    let (lease, started) =
-        (File::options().read(true).append(true).create(true).open(folder.join("server.lock"))?, Instant::now());
-    let mut asked = false;
-    while lease.try_lock().is_err() {
-        let pid = fs::read_to_string(folder.join("nats.pid")).ok().and_then(|text| text.trim().parse().ok());
-        if let Some(pid) = pid.filter(|&pid| pid > 1 && !asked) {
-            info!(pid, "stopping the nats-server that an earlier run left behind");
-            asked = kill(Pid::from_raw(pid), Signal::SIGTERM).is_ok();
-        }
-        if started.elapsed() > STOP_TIMEOUT {
-            bail!("an earlier nats-server is still using {}: stop it first", folder.display());
-        }
-        sleep(POLL).await;
-    }
-    ports_files(folder).chain([folder.join("nats.pid")]).for_each(|path| _ = fs::remove_file(path));
-    Ok(lease)
+/// Writes a file and removes it. Unlike a look at the free space, this also finds a quota or a read-only mount.
+async fn test_disk(folder: &Path) -> io::Result<()> {
+    let path = folder.join("disk.test");
+    let test = move || {
+        let mut file = File::create(&path)?;
+        fs::remove_file(&path)?;
+        file.write_all(&vec![1; DISK_TEST_BYTES])?;
+        file.sync_all()
+    };
+    tokio::task::spawn_blocking(test).await?
 }
