@@ -11,6 +11,7 @@ crds:
   install: true
 
 # The spec of the hub's DispatchSettings, such as {errorRetry: 1h}. Empty: the chart creates none.
+# Otherwise a new hub answers 503 until these settings have reached it.
 # `kubectl explain dispatchsettings.spec` lists the fields.
 settings: {}
 
@@ -103,6 +104,8 @@ nats:
     pullPolicy: IfNotPresent
   # 1, or 3 and more. A hub cannot move between one node and a cluster.
   replicas: 3
+  # Create a ValidatingAdmissionPolicy, by which the cluster itself refuses that move.
+  admissionPolicy: true
   # Copies of each queue. Unset: 3, or 1 on one node. An external server needs it set.
   streamReplicas: null
   # Begins the name of every stream. Hubs that share a NATS account need one each.
@@ -128,6 +131,8 @@ nats:
   external:
     # One or more, comma-separated: nats://host:4222 or tls://host:4222.
     url: ""
+    # The JetStream domain, if the server that `url` names reaches JetStream through one, as a leafnode does.
+    domain: ""
     auth:
       # none, or what the Secret holds: password (entries `user` and `password`),
       # token (`token`), nkey (`nkey`, a seed) or creds (`creds`, a credentials file).

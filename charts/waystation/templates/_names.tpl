@@ -41,6 +41,11 @@ labels:
 {{ .Values.nats.streamReplicas | default (min 3 .Values.nats.replicas) }}
 {{- end }}
 
+{{/* Whether the bundled NATS is a "single" node or a "cluster". */}}
+{{- define "waystation.natsMode" -}}
+{{ gt (int .Values.nats.replicas) 1 | ternary "cluster" "single" }}
+{{- end }}
+
 {{- define "waystation.natsSecret" -}}
 {{- if .Values.nats.auth.existingSecret -}}
 {{ .Values.nats.auth.existingSecret }}
@@ -49,6 +54,17 @@ labels:
 {{- else -}}
 {{ .Release.Name }}-nats-auth
 {{- end }}
+{{- end }}
+
+{{/*
+A value as text. Helm reads every number in a values file as a float, and would print 20260101 as 2.0260101e+07.
+A float keeps 15 digits, so a longer number has already lost its last ones.
+*/}}
+{{- define "waystation.text" -}}
+{{- if and (kindIs "float64" .) (ge (float64 .) 1e15) }}
+{{- fail (printf "The number %v in the values is too long for Helm to keep every digit: put it in quotes" .) }}
+{{- end }}
+{{- kindIs "string" . | ternary . (toJson .) }}
 {{- end }}
 
 {{/* A Kubernetes quantity in bytes. */}}

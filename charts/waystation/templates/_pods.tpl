@@ -58,9 +58,21 @@ terminationMessagePolicy: FallbackToLogsOnError
 
 {{/* The fields of any container that runs the waystation binary. */}}
 {{- define "waystation.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- $tag := dig "tag" "" .Values.image | include "waystation.text" | default .Chart.AppVersion -}}
+image: {{ printf "%s:%s" .Values.image.repository $tag | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ include "waystation.containerSecurity" . }}
+{{- end }}
+
+{{/* Takes a list of variables. Kubernetes accepts only text as a value, so numbers and booleans become text. */}}
+{{- define "waystation.extraEnv" -}}
+{{- $variables := deepCopy . }}
+{{- range $variable := $variables }}
+{{- if not (kindIs "invalid" $variable.value) }}
+{{- $_ := set $variable "value" (include "waystation.text" $variable.value) }}
+{{- end }}
+{{- end }}
+{{- toYaml $variables }}
 {{- end }}
 
 {{/* Takes a part. The fields that the operator's, ingest's and the dispatcher's containers share. */}}
@@ -73,18 +85,22 @@ env:
   - {name: WAYSTATION_LOG_LEVEL, value: {{ .root.Values.log.level }}}
   - {name: WAYSTATION_LOG_FORMAT, value: {{ .root.Values.log.format }}}
   {{- include "waystation.natsEnv" .root | nindent 2 }}
+  {{- if and (eq .component "operator") .root.Values.settings }}
+  # The settings can arrive after the pods. Until they have, ingest answers 503 and so lets no unchecked sender in.
+  - {name: WAYSTATION_AWAIT_SETTINGS, value: "true"}
+  {{- end }}
   {{- with $values.extraEnv }}
-  {{- toYaml . | nindent 2 }}
+  {{- include "waystation.extraEnv" . | nindent 2 }}
   {{- end }}
 resources:
   {{- toYaml $values.resources | nindent 2 }}
-# Liveness does not depend on NATS, so an outage there restarts nothing.
+# Liveness fails when the pod's heartbeat task has died. It does not depend on NATS, so an outage there restarts nothing.
 livenessProbe:
   httpGet: {path: /healthz, port: metrics}
   periodSeconds: 10
   timeoutSeconds: 5
   failureThreshold: 6
-# Twenty seconds of failures, so that a NATS election does not empty the Service.
+# A pod turns unready only after twenty seconds of failures, so that a NATS election does not empty the Service.
 readinessProbe:
   httpGet: {path: /readyz, port: metrics}
   periodSeconds: 2
@@ -104,6 +120,9 @@ volumeMounts:
 {{- else }}
 {{- $external := .Values.nats.external }}
 - {name: WAYSTATION_NATS_URL, value: {{ $external.url | quote }}}
+{{- with $external.domain }}
+- {name: WAYSTATION_NATS_DOMAIN, value: {{ quote . }}}
+{{- end }}
 {{- $entries := dict "none" list "creds" list "password" (list "user" "password") "token" (list "token") "nkey" (list "nkey") }}
 {{- range get $entries $external.auth.method }}
 - name: WAYSTATION_NATS_{{ upper . }}

@@ -8,7 +8,7 @@
 {{- end }}
 
 {{- if $nats.enabled }}
-  {{- if or $external.url $external.auth.secret $external.tls.caSecret $external.tls.clientCertificateSecret }}
+  {{- if or $external.url $external.domain $external.auth.secret $external.tls.caSecret $external.tls.clientCertificateSecret }}
   {{- fail "nats.external is set, but the bundled NATS is on: set nats.enabled=false, or clear nats.external" }}
   {{- end }}
   {{- if eq (int $nats.replicas) 2 }}

@@ -35,6 +35,16 @@
   {{- if ne (include "waystation.bytes" $size) (include "waystation.bytes" $nats.storage.size) }}
   {{- fail (printf "A StatefulSet's volume size is fixed: keep nats.storage.size at %s, or grow the claims and run `kubectl -n %s delete statefulset %s --cascade=orphan` first, as docs/sizing.md shows" $size $.Release.Namespace $name) }}
   {{- end }}
+{{- else }}
+  {{- /* Volumes outlive an uninstall. Their number tells whether they belonged to one node or to a cluster. */}}
+  {{- $volumes := list }}
+  {{- range until 3 }}
+  {{- $volumes = append $volumes (lookup "v1" "PersistentVolumeClaim" $.Release.Namespace (printf "data-%s-%d" $name .)) }}
+  {{- end }}
+  {{- $clustered := not (empty (compact (rest $volumes))) }}
+  {{- if and $nats.enabled (compact $volumes) (ne $clustered (gt (int $nats.replicas) 1)) }}
+  {{- fail (printf "The claims data-%s-* are left from %s, and NATS does not carry queues between one node and a cluster: set nats.replicas as it was, or delete the claims and the messages on them" $name ($clustered | ternary "a NATS cluster" "one NATS node")) }}
+  {{- end }}
 {{- end }}
 
 {{- end }}

@@ -3,6 +3,11 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "waystation.metadata" $part | nindent 2 }}
+  {{- if .Values.nats.enabled }}
+  annotations:
+    # The admission policy in nats/guard.yaml reads this, because --replicas below has to suit the NATS that runs.
+    waystation.dev/nats-mode: {{ include "waystation.natsMode" . }}
+  {{- end }}
 spec:
   replicas: {{ .Values.operator.replicas }}
   {{- include "waystation.rollout" $part | nindent 2 }}

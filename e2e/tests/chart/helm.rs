@@ -1,21 +1,26 @@
 //! Rendering the chart, and a release of it on an API server.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 use waystation_e2e::{Kubernetes, Output, from_yaml, merge, output_with_input, repository, tool};
 
+/// The chart under test: the folder in `WAYSTATION_CHART`, or this checkout's.
 pub fn chart() -> PathBuf {
-    repository().join("charts/waystation")
+    std::env::var_os("WAYSTATION_CHART").map_or_else(|| repository().join("charts/waystation"), PathBuf::from)
 }
 
 /// `helm template` for the release `waystation` in the namespace `hub`.
 pub async fn template(values: &Value) -> Output {
+    template_with(&chart(), &["--namespace=hub"], values).await
+}
+
+async fn template_with(chart: &Path, flags: &[&str], values: &Value) -> Output {
     let mut command = Command::new(tool("helm"));
     command.env("KUBECONFIG", "/dev/null");
-    command.args(["template", "waystation", "--namespace=hub", "--kube-version=1.34.0", "--values=-"]).arg(chart());
+    command.args(["template", "waystation", "--kube-version=1.34.0", "--values=-"]).args(flags).arg(chart);
     output_with_input(command, values.to_string().as_bytes()).await
 }
 
@@ -77,10 +82,21 @@ impl Release {
 
     /// Installs or upgrades.
     pub async fn apply(&self, values: Value) -> Output {
+        self.apply_chart(&chart(), values).await
+    }
+
+    /// What `helm template` gives for this release, ready for kubectl.
+    pub async fn template(&self, chart: &Path, values: Value) -> String {
+        let values = merge(json!({"crds": {"install": self.owns_crds}}), values);
+        template_with(chart, &["--no-hooks", "--namespace", &self.namespace], &values).await.success().stdout
+    }
+
+    /// Installs or upgrades from this chart.
+    pub async fn apply_chart(&self, chart: &Path, values: Value) -> Output {
         let values = merge(json!({"crds": {"install": self.owns_crds}}), values);
         let mut command = self.kubernetes.command("helm");
         command.args(["upgrade", "--install", "waystation", "--values=-", "--timeout=60s", "-n", &self.namespace]);
-        command.arg(chart());
+        command.arg(chart);
         output_with_input(command, values.to_string().as_bytes()).await
     }
 

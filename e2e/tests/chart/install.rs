@@ -8,7 +8,7 @@ use crate::helm::{Release, every_option, items};
 #[tokio::test]
 async fn every_option_installs_and_every_pod_is_restricted() {
     let release = Release::beside_others().await;
-    let (kubernetes, namespace) = (&release.kubernetes, &release.namespace);
+    let Release { kubernetes, namespace, .. } = &release;
     kubernetes
         .kubectl(&["label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted"])
         .await

@@ -3,9 +3,12 @@
 #![cfg(test)]
 
 mod files;
+mod full_disk;
+mod guard;
 mod helm;
 mod install;
 mod monitoring;
 mod pod;
+mod procedures;
 mod render;
 mod service_account;

@@ -94,7 +94,8 @@ struct Prometheus {
 impl Prometheus {
     /// Scrapes the hub as the namespace `hub`, and evaluates the chart's PrometheusRule.
     async fn watching(hub: &Hub) -> Self {
-        let (folder, address) = (TempDir::new().unwrap(), free_address());
+        let folder = TempDir::new().unwrap();
+        let address = free_address();
         let objects = render(json!({"monitoring": {"alerts": {"enabled": true}}})).await;
         let rules = find(&objects, "PrometheusRule", "waystation-monitoring")["spec"].clone();
         let targets: Vec<_> = hub.services().map(|service| service.metrics_address.to_string()).collect();
@@ -127,7 +128,8 @@ impl Prometheus {
 
 #[tokio::test]
 async fn a_working_hub_fills_every_panel_and_its_troubles_raise_the_alerts() {
-    let (healthy, down) = (Receiver::start().await, Receiver::stopped());
+    let healthy = Receiver::start().await;
+    let down = Receiver::stopped();
     let picky = Receiver::answering(|_| Reply::status(400)).await;
     let mut manifests = vec![
         settings(json!({"offlineRetry": "1s"})),

@@ -29,7 +29,8 @@ impl Pod {
     pub async fn of(release: &Release, workload: &Value) -> Self {
         let pod = Self { spec: workload["spec"]["template"]["spec"].clone(), folder: TempDir::new().unwrap() };
         for source in items(&pod.spec["volumes"][0]["projected"]["sources"]) {
-            let (name, item) = (&source["secret"]["name"], &source["secret"]["items"][0]);
+            let name = &source["secret"]["name"];
+            let item = &source["secret"]["items"][0];
             let path = pod.folder.path().join(text(&item["path"]));
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, secret_entry(release, text(name), text(&item["key"])).await).unwrap();
@@ -55,7 +56,7 @@ impl Pod {
             command.env(text(&variable["name"]), value);
         }
         if self.spec["automountServiceAccountToken"] != false {
-            let (kubernetes, namespace) = (&release.kubernetes, &release.namespace);
+            let Release { kubernetes, namespace, .. } = release;
             let account = text(&self.spec["serviceAccountName"]);
             let token = kubernetes.kubectl(&["create", "token", account, "-n", namespace]).await.success().stdout;
             command.env(
@@ -69,7 +70,8 @@ impl Pod {
     /// Starts a Deployment's service on loopback ports, and waits for its readiness probe.
     pub async fn start(release: &Release, component: &str) -> Running {
         let pod = Self::of(release, &release.get(&format!("deployment/waystation-{component}")).await).await;
-        let (ingest_address, metrics_address) = (free_address(), free_address());
+        let ingest_address = free_address();
+        let metrics_address = free_address();
         let mut command = pod.command(release, "containers").await;
         command.env("WAYSTATION_LISTEN", ingest_address.to_string());
         command.env("WAYSTATION_METRICS_LISTEN", metrics_address.to_string());
@@ -77,7 +79,8 @@ impl Pod {
         let mut process = Process::spawn(component, command);
 
         let probe = text(&pod.spec["containers"][0]["readinessProbe"]["httpGet"]["path"]);
-        let (client, url) = (http_client(), format!("http://{metrics_address}{probe}"));
+        let client = http_client();
+        let url = format!("http://{metrics_address}{probe}");
         eventually(&format!("{component} is ready"), async || {
             assert!(process.is_running(), "{component} has exited");
             client.get(&url).send().await?.error_for_status()

@@ -27,6 +27,8 @@ async fn bad_values_fail_with_the_fix() {
         (json!({"nats": {"auth": {"password": "short"}}}), "use 16 or more"),
         (json!({"nats": {"auth": {"password": "0123456789abcdef", "existingSecret": "s"}}}), "only one of"),
         (json!({"nats": {"external": {"url": "nats://nats"}}}), "set nats.enabled=false"),
+        (json!({"nats": {"external": {"domain": "hub"}}}), "set nats.enabled=false"),
+        (json!({"image": {"tag": 20_260_101_120_000_123_u64}}), "put it in quotes"),
         (json!({"nats": {"enabled": false}}), "set nats.external.url"),
         (external(json!({"streamReplicas": null})), "set nats.streamReplicas"),
         (external(json!({"external": {"url": "nats://u:p@nats"}})), "set nats.external.auth"),
@@ -78,7 +80,8 @@ async fn the_default_hub_is_replicated_and_only_the_operator_has_an_api_token() 
 
 #[tokio::test]
 async fn two_renders_are_the_same_and_hold_no_credential() {
-    let (first, second) = (render(json!({})).await, render(json!({})).await);
+    let first = render(json!({})).await;
+    let second = render(json!({})).await;
     assert!(first == second);
     assert!(first.iter().all(|object| object["kind"] != "Secret"));
 }
@@ -106,6 +109,56 @@ async fn without_a_cluster_settings_and_destinations_are_ordinary_resources() {
     assert!(own.iter().all(|object| object["metadata"]["annotations"].is_null()));
     assert_eq!(find(&objects, "Destination", "billing")["spec"], spec);
     assert_eq!(find(&objects, "DispatchSettings", "default")["spec"], json!({"loopLimit": 3}));
+}
+
+fn container<'a>(objects: &'a [Value], component: &str) -> &'a Value {
+    let kind = if component == "nats" { "StatefulSet" } else { "Deployment" };
+    &find(objects, kind, &format!("waystation-{component}"))["spec"]["template"]["spec"]["containers"][0]
+}
+
+/// The value of a variable in a component's container, or `Null`.
+fn variable<'a>(objects: &'a [Value], component: &str, name: &str) -> &'a Value {
+    let found = items(&container(objects, component)["env"]).iter().find(|variable| variable["name"] == name);
+    found.map_or(&Value::Null, |variable| &variable["value"])
+}
+
+#[tokio::test]
+async fn numbers_in_the_values_are_written_out_where_text_is_needed() {
+    let extra_env = json!([{"name": "SIZE", "value": 16_777_216}, {"name": "ON", "value": false}]);
+    let objects = render(json!({
+        "image": {"tag": 20_260_101},
+        "ingest": {"extraEnv": extra_env, "resources": {"limits": {"memory": 1_073_741_824}}},
+        "nats": {"image": {"tag": 20_260_101_120_000_u64}, "extraEnv": extra_env},
+    }))
+    .await;
+    assert_eq!(container(&objects, "ingest")["image"], "waystation:20260101");
+    assert_eq!(container(&objects, "nats")["image"], "nats:20260101120000");
+    assert_eq!(container(&objects, "ingest")["resources"]["limits"]["memory"], 1_073_741_824);
+    for component in ["ingest", "nats"] {
+        assert_eq!(variable(&objects, component, "SIZE"), "16777216");
+        assert_eq!(variable(&objects, component, "ON"), "false");
+    }
+}
+
+#[tokio::test]
+async fn the_operator_awaits_settings_only_when_the_values_have_some() {
+    let name = "WAYSTATION_AWAIT_SETTINGS";
+    assert_eq!(variable(&render(json!({"settings": {"loopLimit": 3}})).await, "operator", name), "true");
+    assert!(variable(&render(json!({})).await, "operator", name).is_null());
+}
+
+#[tokio::test]
+async fn every_service_is_told_the_jetstream_domain() {
+    let objects = render(external(json!({"external": {"domain": "hub"}}))).await;
+    for component in ["operator", "ingest", "dispatcher"] {
+        assert_eq!(variable(&objects, component, "WAYSTATION_NATS_DOMAIN"), "hub");
+    }
+}
+
+#[tokio::test]
+async fn the_admission_policy_can_be_left_out() {
+    let objects = render(json!({"nats": {"admissionPolicy": false}})).await;
+    assert!(objects.iter().all(|object| object["apiVersion"] != "admissionregistration.k8s.io/v1"));
 }
 
 #[tokio::test]

@@ -16,8 +16,9 @@ async fn the_hub_works_under_the_charts_accounts_on_an_external_nats_with_tls() 
     let login = ("hub".to_owned(), "a password".to_owned());
     let nats = Nats::start_with(NatsOptions { tls: true, user_and_password: Some(login), ..Default::default() }).await;
     let release = Release::beside_others().await;
-    let (kubernetes, namespace) = (&release.kubernetes, &release.namespace);
-    let (team, receiver) = (kubernetes.namespace().await, Receiver::start().await);
+    let Release { kubernetes, namespace, .. } = &release;
+    let team = kubernetes.namespace().await;
+    let receiver = Receiver::start().await;
     let entries = json!({"user": "hub", "password": "a password", "ca.crt": nats.authority.as_ref().unwrap().pem()});
     kubernetes.apply(namespace, &[secret("nats", entries)]).await.success();
     let external =
@@ -85,7 +86,8 @@ async fn the_nats_password_is_made_once_and_differs_between_hubs() {
 #[tokio::test]
 async fn the_accounts_can_do_no_more_than_their_work() {
     let release = Release::beside_others().await;
-    let (kubernetes, own) = (&release.kubernetes, release.namespace.as_str());
+    let kubernetes = &release.kubernetes;
+    let own = release.namespace.as_str();
     let team = kubernetes.namespace().await;
     release.apply(json!({"watchNamespaces": [team]})).await.success();
     let cases = [

@@ -26,7 +26,7 @@ spec:
       {{- include "waystation.spreading" $part | nindent 6 }}
       containers:
         - name: nats
-          image: {{ printf "%s:%s" $nats.image.repository (toString $nats.image.tag) | quote }}
+          image: {{ printf "%s:%s" $nats.image.repository (include "waystation.text" $nats.image.tag) | quote }}
           imagePullPolicy: {{ $nats.image.pullPolicy }}
           args: [--config, /etc/nats-config/nats.conf]
           {{- include "waystation.containerSecurity" . | nindent 10 }}
@@ -48,7 +48,7 @@ spec:
             - {name: GOMEMLIMIT, value: "{{ div (mul (include "waystation.bytes" .) 8) 10 }}"}
             {{- end }}
             {{- with $nats.extraEnv }}
-            {{- toYaml . | nindent 12 }}
+            {{- include "waystation.extraEnv" . | nindent 12 }}
             {{- end }}
           ports:
             - {name: client, containerPort: 4222}
@@ -66,11 +66,13 @@ spec:
             httpGet: {path: "/healthz?js-server-only=true", port: monitor}
             periodSeconds: 5
             timeoutSeconds: 5
+          # After a write error, as from a full disk, a stream stays frozen until the server restarts. Only the full
+          # check shows that. In a cluster it also fails during an election, so there it must fail for five minutes.
           livenessProbe:
-            httpGet: {path: "/healthz?js-enabled-only=true", port: monitor}
-            periodSeconds: 20
+            httpGet: {path: /healthz, port: monitor}
+            periodSeconds: 10
             timeoutSeconds: 5
-            failureThreshold: 6
+            failureThreshold: {{ eq (include "waystation.natsMode" .) "cluster" | ternary 30 6 }}
           lifecycle:
             # Lame duck mode: hand over the leaderships, then let the clients go.
             preStop:
