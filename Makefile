@@ -1,12 +1,13 @@
 # The tests spend most of their time waiting, so more of them than cores can run at once.
 TEST_THREADS ?= 4
 IMAGE ?= waystation:dev
+RELEASED_IMAGE ?= waystation:released
 
 DEBUG := $(or $(CARGO_TARGET_DIR),target)/debug
 RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
 SCRIPTS := .ci/run $(wildcard scripts/*.sh)
 
-.PHONY: build release chaos bench demo receivers hub test lint image test-cluster
+.PHONY: build release chaos bench demo receivers hub test lint image released-image test-cluster
 
 # Every target builds the whole workspace: features then match, and no dependency is compiled twice.
 build:
@@ -34,9 +35,14 @@ test: build
 image:
 	docker build --tag $(IMAGE) .
 
-# Real pods, on the throw-away cluster in KUBECONFIG, from WAYSTATION_TEST_IMAGE. See docs/install.md.
+# The first release's image, which test-cluster upgrades from.
+released-image:
+	scripts/released.sh --image $(RELEASED_IMAGE)
+
+# Real pods, on the throw-away cluster in KUBECONFIG. docs/install.md says which images it needs.
 test-cluster: build
 	scripts/tools.sh kubectl helm
+	scripts/released.sh --chart
 	cargo test --workspace --locked --test cluster -- --test-threads=3
 
 release:
@@ -44,7 +50,7 @@ release:
 
 # The release build under faults, and beside nginx. ARGS=--help lists the flags of each.
 chaos: build release
-	scripts/tools.sh nats-server
+	scripts/tools.sh nats-server etcd kube-apiserver kubectl
 	WAYSTATION_BIN=$(RELEASE)/waystation $(DEBUG)/chaos $(ARGS)
 
 bench: build release

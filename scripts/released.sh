@@ -4,7 +4,9 @@
 #   .tools/released/COMMIT/waystation   the binary
 #   .tools/released/COMMIT/chart        the Helm chart
 #
-# With `--image NAME` it builds the release's container image with Docker, in place of the binary.
+# Usage: released.sh                the binary and the chart
+#        released.sh --chart        only the chart
+#        released.sh --image NAME   the chart, and a container image built with Docker
 set -euo pipefail
 
 # e2e/src/tools.rs and .ci/run name this commit too.
@@ -13,14 +15,15 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 folder=$root/.tools/released/$commit
 
 case "$#:${1:-}" in
-  0:) image='' ;;
-  2:--image) image=$2 ;;
+  0:) if [[ -x $folder/waystation ]]; then build=nothing; else build=binary; fi ;;
+  1:--chart) build=nothing ;;
+  2:--image) build=image ;;
   *)
-    echo "usage: released.sh [--image NAME]" >&2
+    echo "usage: released.sh [--chart | --image NAME]" >&2
     exit 2
     ;;
 esac
-if [[ -z $image && -x $folder/waystation && -d $folder/chart ]]; then exit 0; fi
+if [[ $build == nothing && -d $folder/chart ]]; then exit 0; fi
 
 if ! git -C "$root" cat-file -e "$commit^{commit}" 2>/dev/null; then
   echo "released.sh: this checkout lacks the commit $commit. Get the history with: git fetch --unshallow" >&2
@@ -33,9 +36,9 @@ source=$(mktemp -d "$folder/source.XXXXXX")
 trap 'rm -rf "$source"' EXIT
 git -C "$root" archive "$commit" | tar -x -C "$source"
 
-if [[ -n $image ]]; then
-  docker build --tag "$image" "$source"
-elif [[ ! -x $folder/waystation ]]; then
+if [[ $build == image ]]; then
+  docker build --tag "$2" "$source"
+elif [[ $build == binary ]]; then
   echo "released.sh: building the first release ($commit)"
   # The upgrade tests send few messages, so nothing is optimised.
   (cd "$source" && CARGO_INCREMENTAL=0 cargo build --locked --package waystation --bin waystation \

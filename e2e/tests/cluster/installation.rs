@@ -49,7 +49,8 @@ impl Installation {
                 "storage": {"size": "1Gi"},
             })),
         });
-        let (namespace, chart) = (&self.namespace.name, chart.to_str().unwrap());
+        let namespace = &self.namespace.name;
+        let chart = chart.to_str().unwrap();
         let args = ["upgrade", "--install", "waystation", chart, "-n", namespace, "-f", "-", "--wait", "--timeout=4m"];
         run("helm", &args, &merge(base, values).to_string()).await.success();
     }
@@ -81,6 +82,11 @@ impl Installation {
     /// Replaces every pod of these workloads, and waits until the old ones are gone.
     pub async fn roll(&self, workloads: &[&str]) {
         self.namespace.kubectl(&[&["rollout", "restart"], workloads].concat()).await.success();
+        self.wait_until_rolled_out(workloads).await;
+    }
+
+    /// Waits until these workloads have their new pods, and no pod in the namespace is still stopping.
+    pub async fn wait_until_rolled_out(&self, workloads: &[&str]) {
         for workload in workloads {
             self.namespace.kubectl(&["rollout", "status", workload, "--timeout=4m"]).await.success();
         }
@@ -102,14 +108,17 @@ impl Drop for Installation {
             }
         }
         let _ = command("helm").args(["uninstall", "waystation", "-n", namespace, "--timeout=90s"]).output();
-        // What is left when a test has deleted the namespace, and the release's record with it.
+        // These are left when a test has deleted the namespace, and the release's record with it.
         let roles =
             ["", ":view", ":edit"].map(|suffix| format!("clusterrole/waystation:{namespace}:waystation{suffix}"));
-        let _ = command("kubectl").args(["delete", "--ignore-not-found"]).args(roles).output();
+        let guard = ["policy", "policybinding"]
+            .map(|kind| format!("validatingadmission{kind}/waystation-nats.{namespace}.waystation.dev"));
+        let _ = command("kubectl").args(["delete", "--ignore-not-found"]).args(roles).args(guard).output();
     }
 }
 
-fn image(variable: &str) -> Option<Value> {
+/// The chart's `image` values for the image that this variable names, if it is set.
+pub fn image(variable: &str) -> Option<Value> {
     let name = env::var(variable).ok().filter(|name| !name.is_empty())?;
     let (repository, tag) = name.rsplit_once(':').unwrap_or_else(|| panic!("{variable} needs a tag"));
     Some(json!({"repository": repository, "tag": tag}))

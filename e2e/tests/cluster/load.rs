@@ -21,7 +21,8 @@ pub struct Sent {
 
 /// Posts for as long as `work` runs. Half the lanes keep their connection, and half open one for each message.
 pub async fn during(sender: &Sender, work: impl Future<Output = ()>) -> Sent {
-    let (done, sent) = (Cell::new(false), RefCell::new(Sent::default()));
+    let done = Cell::new(false);
+    let sent = RefCell::new(Sent::default());
     let lane = async |lane: usize| {
         let sender = Sender::new(sender.address());
         let headers: &[_] = if lane.is_multiple_of(2) { &[] } else { &[("connection", "close")] };

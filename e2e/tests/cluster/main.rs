@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod cluster;
+mod first_release;
 mod installation;
 mod load;
 mod operating;

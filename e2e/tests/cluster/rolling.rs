@@ -38,7 +38,9 @@ async fn rolling_three_nats_nodes_loses_nothing_and_restarts_no_pod() {
     };
     let log_lines =
         async || hub.namespace.kubectl(&["logs", "-l", SERVICES, "--tail=-1"]).await.success().stdout.lines().count();
-    let (before, lines_before, start) = (lives().await, log_lines().await, Instant::now());
+    let before = lives().await;
+    let lines_before = log_lines().await;
+    let start = Instant::now();
 
     let sender = hub.sender().await;
     let sent = load::during(&sender, hub.roll(&["statefulset/waystation-nats"])).await;

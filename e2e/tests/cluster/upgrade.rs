@@ -45,7 +45,8 @@ async fn one_install_delivers_and_an_upgrade_with_a_new_field_rolls_back_without
             .map(|one| (one["metadata"]["uid"].clone(), one["metadata"]["deletionTimestamp"].clone()))
             .collect()
     };
-    let (before, password) = (identities().await, namespace.get("secret/waystation-nats-auth").await["data"].clone());
+    let before = identities().await;
+    let password = namespace.get("secret/waystation-nats-auth").await["data"].clone();
     let add_header = ["patch", "destination/by-hand", "--type=merge", r#"-p={"spec":{"headers":{"X-Env":"prod"}}}"#];
     assert!(namespace.kubectl(&add_header).await.text().contains("unknown field"));
 
