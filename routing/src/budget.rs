@@ -36,8 +36,8 @@ pub struct Allowance<'a> {
 }
 
 impl<'a> Allowance<'a> {
-    /// Allows `steps`, and one more for each byte of the body if an expression reads it. Work in proportion to the
-    /// body is ordinary, since parsing it has cost as much.
+    /// Allows `steps`, and up to one more for each byte of the body that expressions read. Work in proportion to the
+    /// body is ordinary, since parsing it has cost about as much.
     pub fn steps(steps: u64) -> Self {
         Self { steps_left: Cell::new(steps), is_cancelled: &|| false }
     }
@@ -47,7 +47,7 @@ impl<'a> Allowance<'a> {
         Self { steps_left: Cell::new(u64::MAX), is_cancelled }
     }
 
-    /// Adds the steps that come with a body of this length.
+    /// Adds the steps that come with reading this many bytes of a body.
     pub(crate) fn grant_for_body(&self, bytes: usize) {
         self.steps_left.set(self.steps_left.get().saturating_add(bytes as u64));
     }

@@ -129,6 +129,7 @@ fn all_stands_alone() -> Value {
     json!([{"rule": "size(self) == 1 || !self.exists(e, has(e.all))", "message": "all must be the list's only entry"}])
 }
 
+/// A Service to post to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ServiceRef {
@@ -148,13 +149,16 @@ pub struct ServiceRef {
     pub scheme: Option<Scheme>,
 }
 
+/// How a Service is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum Scheme {
     Http,
     Https,
 }
 
+/// One entry of a filter. Give one of `all`, `company` and `cel`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -177,12 +181,14 @@ pub struct CriterionSpec {
     #[schemars(length(min = 1, max = 1000), inner(length(min = 1, max = 256)))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applications: Option<Vec<String>>,
-    /// A CEL expression over `headers`, `path`, `query`, `body`, `company`, `application` and `sender`.
+    /// A CEL expression over `path`, `query`, `headers`, `body`, `form`, `method`, `ce`, `sender`, `company` and
+    /// `application`. It is met by a message on which it is true.
     #[schemars(length(min = 1, max = 4096))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cel: Option<String>,
 }
 
+/// How messages are grouped into keys, each of which is delivered in order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OrderingSpec {
@@ -196,18 +202,23 @@ pub struct OrderingSpec {
     pub on_giveup: Option<OnGiveup>,
 }
 
+/// What happens to a key whose first message is given up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum OnGiveup {
     Block,
     Continue,
 }
 
+/// What deleting a Destination does to its messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum DeletionPolicy {
     Block,
     Purge,
 }
 
+/// The credentials to send. Give one of `bearer`, `basic` and `header`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -226,6 +237,7 @@ pub struct AuthSpec {
     pub header: Option<HeaderAuth>,
 }
 
+/// A bearer token.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BearerAuth {
@@ -233,6 +245,7 @@ pub struct BearerAuth {
     pub secret_ref: SecretRef,
 }
 
+/// A user and a password.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BasicAuth {
@@ -243,6 +256,7 @@ pub struct BasicAuth {
     pub secret_ref: SecretRef,
 }
 
+/// A secret in a header.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HeaderAuth {
@@ -253,6 +267,7 @@ pub struct HeaderAuth {
     pub secret_ref: SecretRef,
 }
 
+/// The certificates for an `https` destination.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TlsSpec {
@@ -264,6 +279,7 @@ pub struct TlsSpec {
     pub client_certificate_ref: Option<CertificateRef>,
 }
 
+/// A `kubernetes.io/tls` Secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateRef {
@@ -272,6 +288,7 @@ pub struct CertificateRef {
     pub name: String,
 }
 
+/// How requests are signed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SigningSpec {

@@ -1,4 +1,6 @@
 //! The resources as users write them. Field comments become the descriptions in `kubectl explain`.
+//! An enum's values are explained on the field that has it, because kube would put the enum's comment in place of the
+//! field's if the variants had comments.
 //!
 //! The schemas refuse what they can at `kubectl apply`. [`crate::config`] checks all of it again, since files have
 //! no API server in front of them.
@@ -22,6 +24,7 @@ pub use yaml::to_yaml;
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+/// The `apiVersion` of both resources.
 pub const API_VERSION: &str = "waystation.dev/v1alpha1";
 
 /// The name of the one `DispatchSettings` that counts.

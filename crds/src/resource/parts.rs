@@ -41,8 +41,10 @@ pub struct FieldSource {
 
 pub(super) const HEADER_NAME: &str = r"^[-!#$%&'*+.^_`|~0-9A-Za-z]+$";
 
+/// An id that the hub finds in every message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum BuiltInField {
     Company,
     Application,
@@ -61,6 +63,7 @@ pub struct SecretRef {
     pub key: String,
 }
 
+/// The sizes of a destination's queues.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageSpec {
@@ -79,12 +82,15 @@ pub struct StorageSpec {
     pub when_full: Option<WhenFull>,
 }
 
+/// What a full queue does to a new message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum WhenFull {
     Reject,
     Drop,
 }
 
+/// The parameters of a destination's worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DispatcherSpec {
@@ -135,7 +141,9 @@ pub struct DispatcherSpec {
     pub max_ping_interval: Option<SpanWithUnit>,
 }
 
+/// How an offline destination is probed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum OfflineProbe {
     Fixed,
     Backoff,

@@ -12,6 +12,23 @@ Both resources are namespaced, in `waystation.dev/v1alpha1`. A change takes effe
 |---|---|
 | time span | Seconds with up to three decimals (`86400`, `1.5`), `[d.]hh:mm[:ss[.fff]]` (`24:00`, `1.00:00`), or units (`500ms`, `1h30m`, `7d`). From 0 to `10675199.02:48:05.477`. |
 | size | Bytes, or a Kubernetes quantity (`64Ki`, `256Mi`, `1Gi`, `500M`). |
+
+## In files
+
+`waystation run`, `check` and `explain` read a file as kubectl does. It may hold YAML documents with `---` between them, JSON
+documents one after another, or lists such as `List`. Resources of other kinds, and Kustomizations, are passed over.
+
+| In the file | What it means |
+|---|---|
+| An unquoted `yes`, `no`, `on` or `off` in a boolean field | True or false |
+| An unquoted `1_000`, `0x10` or `010` in a numeric field | 1000, 16 or 8 |
+| An unquoted `no` or `007` in a text field | That text, with a warning. kubectl needs it in quotes |
+| An unquoted `010` as a time span or a size | 10, with a warning. kubectl would read 8 |
+| A field with no value, such as `headers:` | The field is left out |
+| A list with nothing under it, such as `include:` | The field is left out, with a warning |
+| A key that is given twice | The last value counts, with a warning |
+| A `kind` that is given twice | An error, since a `---` is missing |
+| A field that the hub does not know | An error |
 ";
 
 /// Every field of both resources, as Markdown.
@@ -28,18 +45,21 @@ pub fn reference() -> String {
     page
 }
 
+/// Adds a table row for each field under `path`, and for the fields under those.
 fn rows(page: &mut String, path: &str, schema: &Value) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-        let required = schema["required"].as_array().is_some_and(|names| names.iter().any(|n| n == name));
-        let required = if required { ", required" } else { "" };
+        let is_required = schema["required"].as_array().is_some_and(|names| names.iter().any(|other| other == name));
+        let required = if is_required { ", required" } else { "" };
         *page += &format!("| `{path}.{name}` | {}{required} | {} |\n", kind(field), line(&field["description"]));
         rows(page, &format!("{path}.{name}"), field);
+        // The fields of a condition are Kubernetes' own.
         if name != "conditions" {
             rows(page, &format!("{path}.{name}[]"), &field["items"]);
         }
     }
 }
 
+/// A field's type, as the page names it.
 fn kind(field: &Value) -> String {
     if let Some(values) = field["enum"].as_array() {
         return values.iter().filter_map(Value::as_str).map(|v| format!("`{v}`")).collect::<Vec<_>>().join(", ");
@@ -52,6 +72,7 @@ fn kind(field: &Value) -> String {
     }
 }
 
+/// A description on one line.
 fn line(text: &Value) -> String {
     text.as_str().unwrap_or_default().replace('\n', " ")
 }

@@ -11,7 +11,8 @@ const DECIMAL: &str = r"[0-9]+(\.[0-9]{1,3})?";
 const CLOCK: &str = r"([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?";
 
 macro_rules! scalar {
-    ($name:ident, $schema:tt) => {
+    ($(#[$doc:meta])* $name:ident, $schema:tt) => {
+        $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         pub struct $name(Value);
 
@@ -40,10 +41,22 @@ macro_rules! scalar {
 }
 
 // Int-or-string would refuse an unquoted 1.5, so this schema has no type.
-scalar!(Span, {
-    "x-kubernetes-preserve-unknown-fields": true,
-    "pattern": format!("^({DECIMAL}|{CLOCK}|({DECIMAL}(d|h|ms|m|s))+)$"),
-    "minimum": 0,
-});
-scalar!(SpanWithUnit, {"type": "string", "pattern": format!("^({CLOCK}|({DECIMAL}(d|h|ms|m|s))+)$")});
-scalar!(Size, {"x-kubernetes-int-or-string": true, "pattern": format!("^{DECIMAL}([KMGT]i|[kMGT])?$"), "minimum": 1});
+scalar!(
+    /// A time span, as a number of seconds or as text.
+    Span,
+    {
+        "x-kubernetes-preserve-unknown-fields": true,
+        "pattern": format!("^({DECIMAL}|{CLOCK}|({DECIMAL}(d|h|ms|m|s))+)$"),
+        "minimum": 0,
+    }
+);
+scalar!(
+    /// A time span that may not be a bare number.
+    SpanWithUnit,
+    {"type": "string", "pattern": format!("^({CLOCK}|({DECIMAL}(d|h|ms|m|s))+)$")}
+);
+scalar!(
+    /// A number of bytes, or a quantity such as `64Ki`.
+    Size,
+    {"x-kubernetes-int-or-string": true, "pattern": format!("^{DECIMAL}([KMGT]i|[kMGT])?$"), "minimum": 1}
+);

@@ -72,6 +72,7 @@ pub struct SettingsSpec {
     pub dispatcher: DispatcherSpec,
 }
 
+/// How messages are accepted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct IngestSpec {
@@ -104,6 +105,7 @@ pub struct IngestSpec {
     pub senders: Vec<SenderSpec>,
 }
 
+/// A sender that may post.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SenderSpec {
@@ -117,7 +119,9 @@ pub struct SenderSpec {
     pub secret_refs: Vec<SecretRef>,
 }
 
+/// How a sender proves who it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum SenderScheme {
     Bearer,
     GitHub,
@@ -125,6 +129,7 @@ pub enum SenderScheme {
     StandardWebhooks,
 }
 
+/// Which addresses may be dialled.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct EgressSpec {

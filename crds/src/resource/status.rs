@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 
+/// What the operator reports on a Destination.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DestinationStatus {
@@ -45,7 +46,9 @@ pub struct DestinationStatus {
     pub next_probe: Option<String>,
 }
 
+/// What delivery to a destination is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum State {
     Online,
     Offline,
@@ -54,6 +57,7 @@ pub enum State {
     Draining,
 }
 
+/// An attempt that did not succeed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LastFailure {
@@ -68,6 +72,7 @@ pub struct LastFailure {
     pub message: String,
 }
 
+/// What the operator reports on the settings.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SettingsStatus {
@@ -95,6 +100,7 @@ pub struct SettingsStatus {
     pub orphaned_queues: Vec<OrphanedQueues>,
 }
 
+/// The queues of a destination that no longer has a resource.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OrphanedQueues {

@@ -2,7 +2,7 @@
 
 use serde_yaml::Value;
 
-/// Put before a string to make the writer quote it, and then taken out again.
+/// The writer has no way to ask for quotes. This prefix makes it quote a string, and is then taken out of its output.
 const FORCE_QUOTES: &str = "@waystation-quote@";
 
 /// Writes documents as one YAML stream.
@@ -15,7 +15,8 @@ pub fn to_yaml<T: serde::Serialize>(documents: &[T]) -> Result<String, serde_yam
     documents.iter().map(write).collect()
 }
 
-/// The writer follows YAML 1.2. kubectl follows 1.1, where `no` is a boolean and `1_000` a number.
+/// Marks the strings that need quotes for kubectl's sake. The writer follows YAML 1.2, and kubectl follows 1.1, where
+/// `no` is a boolean and `1_000` a number.
 fn mark(value: &mut Value) {
     match value {
         Value::String(text) => {
@@ -27,8 +28,16 @@ fn mark(value: &mut Value) {
                 text.insert_str(0, FORCE_QUOTES);
             }
         }
-        Value::Sequence(values) => values.iter_mut().for_each(mark),
-        Value::Mapping(entries) => entries.values_mut().for_each(mark),
+        Value::Sequence(values) => {
+            for value in values {
+                mark(value);
+            }
+        }
+        Value::Mapping(entries) => {
+            for value in entries.values_mut() {
+                mark(value);
+            }
+        }
         _ => {}
     }
 }

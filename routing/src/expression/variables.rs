@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use cel::common::types::{CelMap, CelMapKey, CelNull, CelString};
 
-use super::value::AnyValue;
+use super::value::{AnyValue, size};
 use crate::body::document::{Json, Members, TooManyValues};
 use crate::body::form;
 use crate::budget::{Allowance, MAX_BODY_VALUES};
@@ -81,7 +81,6 @@ type Built = Result<Box<AnyValue>, TooManyValues>;
 pub(crate) struct Variables<'a, 'm> {
     fields: &'a Fields<'m>,
     pub(super) allowance: &'a Allowance<'a>,
-    text: OnceCell<&'a str>,
     json: OnceCell<Option<Json<'a>>>,
     /// One cell for each of [`Variable::ALL`].
     values: [OnceCell<Built>; Variable::ALL.len()],
@@ -89,7 +88,7 @@ pub(crate) struct Variables<'a, 'm> {
 
 impl<'a, 'm> Variables<'a, 'm> {
     pub(crate) fn new(fields: &'a Fields<'m>, allowance: &'a Allowance<'a>) -> Self {
-        Self { fields, allowance, text: OnceCell::new(), json: OnceCell::new(), values: Default::default() }
+        Self { fields, allowance, json: OnceCell::new(), values: Default::default() }
     }
 
     pub(crate) fn fields(&self) -> &'a Fields<'m> {
@@ -98,7 +97,7 @@ impl<'a, 'm> Variables<'a, 'm> {
 
     /// A variable's value. `body` has the members that any expression of the config reads.
     pub(super) fn get(&self, variable: Variable) -> Result<&AnyValue, Stop> {
-        match self.values[variable as usize].get_or_init(|| self.build(variable)) {
+        match self.values[variable as usize].get_or_init(|| self.build_and_grant(variable)) {
             Ok(value) => Ok(&**value),
             Err(TooManyValues) => Err(too_many_values()),
         }
@@ -149,12 +148,19 @@ impl<'a, 'm> Variables<'a, 'm> {
         self.json.get_or_init(find).as_ref()
     }
 
+    /// Builds a variable, and adds to the allowance for what it holds of the body. What no expression reads adds nothing,
+    /// so padding cannot make a costly message pass for an ordinary one.
+    fn build_and_grant(&self, variable: Variable) -> Built {
+        let built = self.build(variable);
+        if matches!(variable, Variable::Body | Variable::Form) {
+            let bytes_read = built.as_deref().map_or(usize::MAX, size);
+            self.allowance.grant_for_body(bytes_read.min(self.text().len()));
+        }
+        built
+    }
+
     fn text(&self) -> &'a str {
-        self.text.get_or_init(|| {
-            let text = self.fields.text();
-            self.allowance.grant_for_body(text.len());
-            text
-        })
+        self.fields.text()
     }
 }
 

@@ -255,6 +255,7 @@ spec:
               exclude:
                 description: A message must meet none of these.
                 items:
+                  description: One entry of a filter. Give one of `all`, `company` and `cel`.
                   properties:
                     all:
                       description: Met by every message. It must be the list's only entry.
@@ -271,7 +272,9 @@ spec:
                       nullable: true
                       type: array
                     cel:
-                      description: A CEL expression over `headers`, `path`, `query`, `body`, `company`, `application` and `sender`.
+                      description: |-
+                        A CEL expression over `path`, `query`, `headers`, `body`, `form`, `method`, `ce`, `sender`, `company` and
+                        `application`. It is met by a message on which it is true.
                       maxLength: 4096
                       minLength: 1
                       nullable: true
@@ -321,6 +324,7 @@ spec:
               include:
                 description: 'A message must meet one of these. Default: every message does.'
                 items:
+                  description: One entry of a filter. Give one of `all`, `company` and `cel`.
                   properties:
                     all:
                       description: Met by every message. It must be the list's only entry.
@@ -337,7 +341,9 @@ spec:
                       nullable: true
                       type: array
                     cel:
-                      description: A CEL expression over `headers`, `path`, `query`, `body`, `company`, `application` and `sender`.
+                      description: |-
+                        A CEL expression over `path`, `query`, `headers`, `body`, `form`, `method`, `ce`, `sender`, `company` and
+                        `application`. It is met by a message on which it is true.
                       maxLength: 4096
                       minLength: 1
                       nullable: true
@@ -608,6 +614,7 @@ spec:
               message: 'id cannot be changed: create a new Destination instead'
               rule: has(self.id) == has(oldSelf.id) && (!has(self.id) || self.id == oldSelf.id)
           status:
+            description: What the operator reports on a Destination.
             nullable: true
             properties:
               blockedKeys:

@@ -359,6 +359,7 @@ spec:
                   senders:
                     description: Who may post. With none listed, anyone may.
                     items:
+                      description: A sender that may post.
                       properties:
                         name:
                           description: The name that filters see as `sender`, and destinations as `Waystation-Sender`.
@@ -453,6 +454,7 @@ spec:
                 type: object
             type: object
           status:
+            description: What the operator reports on the settings.
             nullable: true
             properties:
               conditions:
@@ -513,6 +515,7 @@ spec:
               orphanedQueues:
                 description: Queues that hold messages and have no resource. The first 100 are listed.
                 items:
+                  description: The queues of a destination that no longer has a resource.
                   properties:
                     deadLetters:
                       description: Dead letters.

@@ -11,7 +11,7 @@ use crate::budget::Allowance;
 
 const NESTED: &str = "body.a.exists(x, body.b.exists(y, x == y))";
 
-/// Two lists that have only their last element in common.
+/// Two lists that have only their last elements in common.
 fn two_lists(length: usize) -> String {
     json!({"a": Vec::from_iter(0..length), "b": Vec::from_iter((length - 1..2 * length - 1).rev())}).to_string()
 }
@@ -74,6 +74,7 @@ fn the_ordinary_allowance_admits_one_pass_over_any_body_and_no_nested_passes() {
     assert_eq!(route("body.a.exists(x, x == 99999)", &two_lists(100_000)), Ok(1));
     assert_eq!(route(NESTED, &two_lists(20)), Ok(1));
     assert_eq!(route(NESTED, &two_lists(1000)), Err(Interrupted));
+    assert_eq!(route(NESTED, &(two_lists(1000) + &" ".repeat(4 << 20))), Err(Interrupted));
 }
 
 #[test]

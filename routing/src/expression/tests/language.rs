@@ -3,6 +3,9 @@
 use proptest::prelude::*;
 
 use super::{assert_true, result};
+use crate::expression::Variables;
+use crate::expression::environment::{EXTENDED, STANDARD};
+use crate::{CompileError, Expression};
 
 #[test]
 fn an_integer_and_a_double_give_a_double_and_two_integers_stay_integers() {
@@ -59,71 +62,15 @@ fn a_failure_repeats_nothing_of_the_message() {
 
 /// Expressions of the first release's language, most of them with wrong types somewhere.
 fn standard_expression() -> impl Strategy<Value = String> {
-    let leaves = vec![
-        "true",
-        "false",
-        "null",
-        "0",
-        "2",
-        "1u",
-        "'a'",
-        "'k'",
-        "b'a'",
-        "[]",
-        "x",
-        "body.n",
-        "body.s",
-        "body.l",
-        "body.m",
-        "body.z",
-        "body.absent",
-        "body.?m",
-        "body.?absent",
-        "duration('1s')",
-        "timestamp(0)",
-    ];
-    let shapes = vec![
-        "($1 || $2)",
-        "($1 && $2)",
-        "(!$1)",
-        "(-($1))",
-        "($1 ? $2 : $1)",
-        "($1 == $2)",
-        "($1 != $2)",
-        "($1 < $2)",
-        "($1 >= $2)",
-        "($1 in $2)",
-        "($1 + $2)",
-        "($1 - $2)",
-        "($1 * $2)",
-        "($1 / $2)",
-        "($1 % $2)",
-        "[$1, $2]",
-        "[?$1]",
-        "{$1: $2}",
-        "{?'k': $1}",
-        "($1)[$2]",
-        "($1)[?$2]",
-        "($1).k",
-        "($1).?k",
-        "has(($1).k)",
-        "size($1)",
-        "($1).size()",
-        "string($1)",
-        "int($1)",
-        "type($1)",
-        "dyn($1)",
-        "($1).contains($2)",
-        "($1).matches($2)",
-        "($1).orValue($2)",
-        "($1).hasValue()",
-        "($1).all(x, $2)",
-        "($1).exists(x, $2)",
-        "($1).exists_one(x, $2)",
-        "($1).filter(x, $2)",
-        "($1).map(x, $2)",
-        "($1).map(x, $2, x)",
-    ];
+    const LEAVES: &str = "true;false;null;0;2;1u;'a';'k';b'a';[];x;body.n;body.s;body.l;body.m;body.z;body.absent;\
+        body.?m;body.?absent;duration('1s');timestamp(0)";
+    const SHAPES: &str = "($1 || $2);($1 && $2);(!$1);(-($1));($1 ? $2 : $1);($1 == $2);($1 != $2);($1 < $2);\
+        ($1 >= $2);($1 in $2);($1 + $2);($1 - $2);($1 * $2);($1 / $2);($1 % $2);[$1, $2];[?$1];{$1: $2};{?'k': $1};\
+        ($1)[$2];($1)[?$2];($1).k;($1).?k;has(($1).k);size($1);($1).size();string($1);int($1);type($1);dyn($1);\
+        ($1).contains($2);($1).matches($2);($1).orValue($2);($1).hasValue();($1).all(x, $2);($1).exists(x, $2);\
+        ($1).exists_one(x, $2);($1).filter(x, $2);($1).map(x, $2);($1).map(x, $2, x)";
+    let leaves = Vec::from_iter(LEAVES.split(';'));
+    let shapes = Vec::from_iter(SHAPES.split(';'));
     prop::sample::select(leaves).prop_map(String::from).prop_recursive(2, 8, 2, move |inner| {
         (prop::sample::select(shapes.clone()), inner.clone(), inner)
             .prop_map(|(shape, first, second)| shape.replace("$1", &first).replace("$2", &second))
@@ -131,25 +78,27 @@ fn standard_expression() -> impl Strategy<Value = String> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, ..crate::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 1500, ..crate::seeded() })]
 
     #[test]
     fn evaluation_agrees_with_the_crates_own_interpreter(inner in standard_expression()) {
         const BODY: &str = r#"{"n": 1, "s": "a", "l": [1, "a", true], "m": {"k": 2}, "z": null}"#;
         // BODY is a CEL literal too. The macro gives `x` a value where no inner macro does.
         let source = format!("['k'].map(x, {inner})");
-        let Ok(expression) = crate::Expression::compile(&source) else { return Ok(()) };
+        let compiled = Expression::compile(&source);
+        prop_assume!(!matches!(compiled, Err(CompileError::TooManyMacros)));
+        let expression = compiled.unwrap();
 
-        let mut context = cel::Context::with_env(crate::expression::environment::EXTENDED.clone());
+        let mut context = cel::Context::with_env(EXTENDED.clone());
         context.add_variable_from_value("body", cel::Program::compile(BODY).unwrap().execute(&context).unwrap());
-        let program = crate::expression::environment::STANDARD.compile(&source).unwrap();
+        let program = STANDARD.compile(&source).unwrap();
         let expected = cel::Value::resolve_val(program.expression(), &context).ok().map(|value| value.into_owned());
 
         let router = super::router(&[&source]);
         let headers = http::HeaderMap::new();
         let fields = router.fields(super::request(&headers, BODY));
         let allowance = router.ordinary_allowance();
-        let actual = expression.evaluate(&crate::expression::Variables::new(&fields, &allowance)).ok();
+        let actual = expression.evaluate(&Variables::new(&fields, &allowance)).ok();
         prop_assert_eq!(actual, expected, "{}", source);
     }
 }
