@@ -40,7 +40,8 @@ fn company(pairs: &[(&str, &str)], body: &[u8]) -> Option<String> {
 
 #[test]
 fn a_company_is_found_in_each_kind_of_body() {
-    let soap = "<s:E xmlns:s='x'><MessageCache><Id>no</Id><Business><CompanyId> a&amp;b </CompanyId></Business></MessageCache></s:E>";
+    let soap = "<s:E xmlns:s='x'><MessageCache><Id>no</Id>\
+                <Business><CompanyId> a&amp;b </CompanyId></Business></MessageCache></s:E>";
     for text in [r#"{"x":{"companyId":"no"},"companyId":"a&b"}"#, "n=1&data=%7B%22companyId%22:%22a%26b%22%7D", soap] {
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
@@ -212,10 +213,12 @@ proptest! {
             "applications": applications.as_ref().map(|ids| ids.iter().map(u8::to_string).collect::<Vec<_>>()),
         })).collect::<Vec<_>>());
         let met = |list: &Entries| list.as_ref().map(|list| {
-            list.iter().any(|(company, ids)| *company == from && ids.as_ref().is_none_or(|ids| ids.contains(&application)))
+            let has_application = |ids: &Vec<u8>| ids.contains(&application);
+            list.iter().any(|(company, ids)| *company == from && ids.as_ref().is_none_or(has_application))
         });
         let router = router(lists.iter().map(|(i, e)| json!({"include": written(i), "exclude": written(e)})));
-        let headers = headers(&[("x-ri-cid", &format!("{{{:X}}}", guid(from))), ("x-ri-aid", &application.to_string())]);
+        let company = format!("{{{:X}}}", guid(from));
+        let headers = headers(&[("x-ri-cid", &company), ("x-ri-aid", &application.to_string())]);
         let routing = route(&router, &router.fields(request(&headers, b"")));
         let mut routed: Vec<_> = routing.matches.iter().map(|found| found.destination).collect();
         routed.sort();

@@ -56,8 +56,9 @@ fn names(text: &str) -> Vec<String> {
 fn unquoted_booleans_and_numbers_are_those_of_yaml_1_1() {
     let (spec, warnings) = read_spec(
         "Destination",
-        "  durable: no\n  suspend: ON\n  include: [{all: y}]\n  rateLimit: 1_0.5\n  timeout: 1_000\n  errorRetry: 24:00\n  \
-         errorGiveup: 08\n  storage: {queue: 0X10000}\n  dispatcher: {handlers: 010, pingRate: 1e3, maxQueueSize: 32.0}",
+        "  durable: no\n  suspend: ON\n  include: [{all: y}]\n  rateLimit: 1_0.5\n  timeout: 1_000\n  \
+         errorRetry: 24:00\n  errorGiveup: 08\n  storage: {queue: 0X10000}\n  \
+         dispatcher: {handlers: 010, pingRate: 1e3, maxQueueSize: 32.0}",
     );
     let expected = json!({
         "durable": false, "suspend": true, "include": [{"all": true}], "rateLimit": 10.5, "timeout": 1000,

@@ -51,14 +51,17 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 /// Valid gzip of the JSON message and 1 GiB of spaces. One compressed MiB is repeated, which is quick to make.
 fn gzip_of_a_gibibyte() -> Vec<u8> {
     let piece = |bytes: &[u8], flush| {
-        let (mut compressed, mut crc) = (Vec::with_capacity(64 * 1024), Crc::new());
+        let mut compressed = Vec::with_capacity(64 * 1024);
+        let mut crc = Crc::new();
         Compress::new(Compression::best(), false).compress_vec(bytes, &mut compressed, flush).unwrap();
         crc.update(bytes);
         (compressed, crc)
     };
     let (start, mut crc) = piece(JSON.as_bytes(), FlushCompress::Full);
     let (spaces, spaces_crc) = piece(&vec![b' '; MIB as usize], FlushCompress::Full);
-    (0..1024).for_each(|_| crc.combine(&spaces_crc));
+    for _ in 0..1024 {
+        crc.combine(&spaces_crc);
+    }
     let (end, _) = piece(b"", FlushCompress::Finish);
     let header = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
     [&header[..], &start, &spaces.repeat(1024), &end, &crc.sum().to_le_bytes(), &crc.amount().to_le_bytes()].concat()

@@ -172,7 +172,7 @@ impl Evaluation<'_, '_, '_> {
         }
     }
 
-    /// A list's elements, or a map's keys. The keys are sorted, so that neither a result nor its cost is left to chance.
+    /// A list's elements, or a map's keys. The keys are sorted, so that results and costs do not vary.
     fn elements<'a>(&self, range: &'a AnyValue) -> Result<Box<dyn Iterator<Item = &'a AnyValue> + 'a>, Stop> {
         if let Some(elements) = as_list(range) {
             return Ok(Box::new(elements.iter().map(|element| &**element)));

@@ -23,7 +23,7 @@ pub(super) enum Type {
     StringMap,
     Timestamp,
     /// The result of `type()`, or a type's name.
-    TypeName,
+    Meta,
     Uint,
 }
 
@@ -42,7 +42,7 @@ const NAMES: [(Type, &str); 15] = [
     (Type::String, "string"),
     (Type::StringMap, "map"),
     (Type::Timestamp, "timestamp"),
-    (Type::TypeName, "type"),
+    (Type::Meta, "type"),
     (Type::Uint, "uint"),
 ];
 

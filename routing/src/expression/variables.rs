@@ -148,8 +148,8 @@ impl<'a, 'm> Variables<'a, 'm> {
         self.json.get_or_init(find).as_ref()
     }
 
-    /// Builds a variable, and adds to the allowance for what it holds of the body. What no expression reads adds nothing,
-    /// so padding cannot make a costly message pass for an ordinary one.
+    /// Builds a variable, and adds to the allowance for what it holds of the body. What no expression reads adds
+    /// nothing, so padding cannot make a costly message pass for an ordinary one.
     fn build_and_grant(&self, variable: Variable) -> Built {
         let built = self.build(variable);
         if matches!(variable, Variable::Body | Variable::Form) {

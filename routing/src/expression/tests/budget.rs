@@ -27,6 +27,13 @@ fn what_the_first_release_evaluated_is_within_the_budget() {
 }
 
 #[test]
+fn the_deepest_expression_and_body_fit_on_an_ordinary_stack() {
+    let body = format!("{}{}", "[".repeat(128), "]".repeat(128));
+    let source = format!("['%s'.format([body])][0]{} != ''", ".trim()".repeat(40));
+    assert_eq!(result(&source, &body), Ok(true));
+}
+
+#[test]
 fn nothing_can_build_a_value_past_the_limit_on_memory() {
     let body = json!({"text": "a".repeat(2 << 20), "list": vec!["a"; 1000], "wide": vec![1e300; 200_000]}).to_string();
     for source in [

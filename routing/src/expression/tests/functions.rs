@@ -124,7 +124,7 @@ fn every_signature_can_be_called_and_gives_its_type() {
             let source = match signature.result {
                 Type::Any => format!("{call} != null"),
                 Type::Optional => format!("type({call}) == type(optional.none())"),
-                Type::TypeName => format!("type({call}) == type"),
+                Type::Meta => format!("type({call}) == type"),
                 known => format!("type({call}) == type({})", sample(known.name(), "")),
             };
             assert_true(&[], "", &[&source]);
