@@ -1,1 +1,197 @@
 //! Opaque names for stored messages, so that a scheduler need not know sequences, receipts and subjects.
+//!
+//! A [`MessageHandle`] names a message, a [`Cursor`] is a place in a queue, and a [`Claim`] removes a message that a
+//! consumer has delivered. [`MessageStore`] reads and moves a destination's messages by those names.
+
+use std::collections::BTreeSet;
+
+use crate::jetstream::error::Error;
+use crate::jetstream::stream::{Position, Receipt, Record};
+use crate::jetstream::time::Timestamp;
+use crate::store::envelope::Envelope;
+use crate::store::queues::{Lane, Queue, Queues, RetrySubject};
+
+/// How many backoff steps a retry queue has. A step holds the messages that have had the same number of errors, so
+/// the order in which they arrive on it is the order in which they fall due.
+pub const BACKOFF_STEPS: usize = RetrySubject::STEPS;
+
+/// The backoff step of a message that has had this many errors.
+pub fn backoff_step(errors: u32) -> usize {
+    RetrySubject::step_after(errors)
+}
+
+/// Names one message in one of a destination's queues. A message that moves gets a new handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct MessageHandle {
+    queue: Queue,
+    position: Position,
+}
+
+impl MessageHandle {
+    /// Names the message at `position`.
+    pub fn new(queue: Queue, position: Position) -> Self {
+        Self { queue, position }
+    }
+
+    /// The queue that the message is in.
+    pub fn queue(self) -> Queue {
+        self.queue
+    }
+
+    /// The message's place in its queue.
+    pub fn cursor(self) -> Cursor {
+        Cursor(self.position.sequence)
+    }
+
+    /// When the message entered its queue, by NATS's clock.
+    pub fn stored_at(self) -> Timestamp {
+        self.position.stored
+    }
+}
+
+/// A place in a queue. Later messages have greater cursors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor(u64);
+
+impl Cursor {
+    /// The place before every message.
+    pub const START: Self = Self(0);
+
+    /// The first place after this one.
+    #[must_use]
+    pub fn after(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+/// Shows that a consumer has delivered a message. It is the quick way to remove that message.
+#[derive(Clone, Debug)]
+pub struct Claim(Receipt);
+
+/// A message that has been read from one of a destination's queues.
+#[derive(Clone, Debug)]
+pub struct StoredMessage {
+    /// Where it is stored.
+    pub handle: MessageHandle,
+    /// What is stored.
+    pub envelope: Envelope,
+    /// Present if it came through a consumer.
+    pub claim: Option<Claim>,
+}
+
+impl StoredMessage {
+    /// Wraps a record that was read from `queue`.
+    pub fn new(queue: Queue, record: Record) -> Self {
+        Self {
+            handle: MessageHandle::new(queue, record.position),
+            envelope: record.envelope,
+            claim: record.receipt.map(Claim),
+        }
+    }
+}
+
+/// What a destination's queue and retry queue held at one moment.
+#[derive(Debug, Default)]
+pub struct Inventory {
+    /// The queue has durable copies.
+    pub has_durable: bool,
+    /// The queue has copies that were routed while the destination was not durable.
+    pub has_once: bool,
+    /// Which backoff steps have messages.
+    pub steps_in_use: [bool; BACKOFF_STEPS],
+    /// The ordering keys that have a rejected message in the retry queue.
+    pub rejected_keys: BTreeSet<u128>,
+    /// The ordering keys that have messages parked in the retry queue, behind a rejected one.
+    pub parked_keys: BTreeSet<u128>,
+}
+
+/// Reads and moves one destination's messages by their handles.
+#[derive(Clone)]
+pub struct MessageStore {
+    queues: Queues,
+}
+
+impl MessageStore {
+    /// The messages in these queues.
+    pub fn new(queues: &Queues) -> Self {
+        Self { queues: queues.clone() }
+    }
+
+    /// Lists what the queue and the retry queue hold.
+    pub async fn inventory(&self) -> Result<Inventory, Error> {
+        let [has_durable, has_once] = self.queues.lanes_in_use().await?;
+        let retry = self.queues.retry_subjects().await?;
+        Ok(Inventory {
+            has_durable,
+            has_once,
+            steps_in_use: retry.steps,
+            rejected_keys: retry.rejected.into_iter().collect(),
+            parked_keys: retry.behind.into_iter().collect(),
+        })
+    }
+
+    /// The message with this handle, if it is still there.
+    pub async fn get(&self, handle: MessageHandle) -> Result<Option<StoredMessage>, Error> {
+        let record = self.queues.stream(handle.queue).get(handle.position.sequence).await?;
+        // A stream that was made again may have another message at the same sequence.
+        let record = record.filter(|record| record.position == handle.position);
+        Ok(record.map(|record| StoredMessage::new(handle.queue, record)))
+    }
+
+    /// The first durable message in the queue, at or after `from`.
+    pub async fn next_durable(&self, from: Cursor) -> Result<Option<StoredMessage>, Error> {
+        let record = self.queues.next_queued(Lane::Durable, from.0).await?;
+        Ok(record.map(|record| StoredMessage::new(Queue::Queue, record)))
+    }
+
+    /// The first message on a backoff step, at or after `from`.
+    pub async fn next_on_step(&self, step: usize, from: Cursor) -> Result<Option<StoredMessage>, Error> {
+        self.next_in_retry(RetrySubject::Step(step), from).await
+    }
+
+    /// The rejected message that blocks an ordering key.
+    pub async fn rejected(&self, key: u128) -> Result<Option<StoredMessage>, Error> {
+        self.next_in_retry(RetrySubject::Rejected(key), Cursor::START).await
+    }
+
+    /// The first of the messages that are parked behind an ordering key's rejected message.
+    pub async fn first_parked(&self, key: u128) -> Result<Option<StoredMessage>, Error> {
+        self.next_in_retry(RetrySubject::Behind(key), Cursor::START).await
+    }
+
+    async fn next_in_retry(&self, subject: RetrySubject, from: Cursor) -> Result<Option<StoredMessage>, Error> {
+        let record = self.queues.next_in_retry(subject, from.0).await?;
+        Ok(record.map(|record| StoredMessage::new(Queue::Retry, record)))
+    }
+
+    /// Stores a message's copy in the retry queue, as [`Queues::move_to_retry`] does. The original stays.
+    pub async fn copy_to_retry(
+        &self,
+        original: MessageHandle,
+        copy: &Envelope,
+        last_sequence: Option<u64>,
+    ) -> Result<Option<u64>, Error> {
+        self.queues.move_to_retry((original.queue, original.position), copy, last_sequence).await
+    }
+
+    /// Stores a message's copy as a dead letter. The original stays.
+    pub async fn copy_to_dead_letters(&self, original: MessageHandle, copy: &Envelope) -> Result<(), Error> {
+        self.queues.dead_letter((original.queue, original.position), copy).await
+    }
+
+    /// Removes a message, and returns only once that is confirmed.
+    pub async fn remove(&self, handle: MessageHandle, claim: Option<Claim>) -> Result<(), Error> {
+        self.queues.stream(handle.queue).remove(handle.position, claim.map(|claim| claim.0)).await
+    }
+
+    /// Asks for a claimed message's removal, and waits for no answer. If the request is lost, the consumer delivers
+    /// the message again.
+    pub async fn acknowledge(&self, handle: MessageHandle, claim: Claim) {
+        self.queues.stream(handle.queue).acknowledge(claim.0).await;
+    }
+
+    /// Waits until an acknowledged message is gone, and with it all that were acknowledged before.
+    pub async fn await_removal(&self, handle: MessageHandle, claim: Claim) -> Result<(), Error> {
+        self.queues.stream(handle.queue).await_removal(claim.0).await
+    }
+}
