@@ -1,14 +1,20 @@
-//! HTTP out.
+//! The dispatcher, which delivers stored messages to their destinations.
 //!
-//! - `supervisor` claims this pod's share of the destinations (`spread`), and runs a `worker` for each.
-//! - A worker is a thin shell around `schedule`, which makes every decision and does no I/O.
-//! - `courier` makes one attempt over a connection from `pool` and `dial`, and
-//!   `broker` releases the endpoint queue.
+//! | Module | Job |
+//! |---|---|
+//! | `ownership` | Claims this pod's share of the destinations, and runs a worker for each |
+//! | `worker` | Carries out one destination's schedule, in NATS and over HTTP |
+//! | `schedule` | Makes every decision of a worker, with no I/O: retries, ordering and the circuit breaker |
+//! | `http` | Makes one request |
+//! | `release` | Releases held messages from the endpoint queue |
+//!
+//! The other modules are small things that the worker and the releaser share.
 
 mod budget;
 mod clock;
 mod http;
 mod metrics;
+mod options;
 mod ownership;
 mod pod;
 mod recent;
@@ -18,23 +24,5 @@ mod schedule;
 mod watchdog;
 mod worker;
 
-use std::time::Duration;
-
+pub use options::{DELIVERY_LOG, Options};
 pub use ownership::run;
-
-/// The settings of one dispatcher pod. Has no `Debug`, since the proxy's URL may hold a password.
-#[derive(Clone)]
-pub struct Options {
-    /// The bytes of all bodies in memory.
-    pub memory: usize,
-    /// After this no new request uses a connection, so that traffic follows a name to its new address.
-    pub connection_lifetime: Duration,
-    pub proxy: Option<url::Url>,
-    /// Whether to log every attempt.
-    pub delivery_log: bool,
-    /// How long a stopping pod waits for its requests.
-    pub shutdown_timeout: Duration,
-}
-
-/// The log target of the delivery log, whose lines are never rate-limited.
-pub const DELIVERY_LOG: &str = "waystation::delivery";

@@ -1,28 +1,48 @@
-//! The messages that were finished last. One that comes again, because its acknowledgement was lost or a read
-//! overtook its removal, is then not sent again.
+//! The messages that were finished last.
+//!
+//! A finished message can come again, because its acknowledgement was lost or a read overtook its removal. If it is
+//! remembered here, it is not sent again.
 
 use std::collections::VecDeque;
 
-use waystation_queue::{Position, Queue};
+use waystation_queue::{Cursor, MessageHandle, Position, Queue};
 
+/// How many windows of messages are remembered. That is more than can be unconfirmed at a fault.
+const WINDOWS: usize = 3;
+const FEWEST: usize = 256;
+const MOST: usize = 8192;
+
+/// The handles of the messages that were finished last.
 #[derive(Default)]
 pub(crate) struct Recent {
-    finished: VecDeque<(Queue, Position)>,
-    /// For each queue. Anything later is new, which spares nearly every message the search.
-    highest: [u64; 3],
+    finished: VecDeque<MessageHandle>,
+    /// The furthest finished message in each queue. Anything later is new, which spares nearly every search.
+    furthest: [Cursor; Queue::ALL.len()],
 }
 
 impl Recent {
-    /// Remembers a few windows' worth, which is more than can be unconfirmed at a fault.
-    pub(crate) fn add(&mut self, queue: Queue, position: Position, window: usize) {
-        while self.finished.len() >= (window * 3).clamp(256, 8192) {
+    /// Remembers a finished message. `window` is how many messages its owner claims at once.
+    pub(crate) fn insert(&mut self, handle: MessageHandle, window: usize) {
+        while self.finished.len() >= (window * WINDOWS).clamp(FEWEST, MOST) {
             self.finished.pop_front();
         }
-        self.finished.push_back((queue, position));
-        self.highest[queue as usize] = self.highest[queue as usize].max(position.sequence);
+        self.finished.push_back(handle);
+        let furthest = &mut self.furthest[handle.queue() as usize];
+        *furthest = handle.cursor().max(*furthest);
     }
 
+    /// Whether this message is remembered as finished.
+    pub(crate) fn contains(&self, handle: MessageHandle) -> bool {
+        handle.cursor() <= self.furthest[handle.queue() as usize] && self.finished.contains(&handle)
+    }
+
+    /// [`Self::insert`], for a message that is named by its position.
+    pub(crate) fn add(&mut self, queue: Queue, position: Position, window: usize) {
+        self.insert(MessageHandle::new(queue, position), window);
+    }
+
+    /// [`Self::contains`], for a message that is named by its position.
     pub(crate) fn has(&self, queue: Queue, position: Position) -> bool {
-        position.sequence <= self.highest[queue as usize] && self.finished.contains(&(queue, position))
+        self.contains(MessageHandle::new(queue, position))
     }
 }

@@ -1,21 +1,28 @@
-//! When a worker or the broker is rebuilt.
+//! When a worker or the releaser is rebuilt.
 
 use waystation_crds::config::Tuning;
 use waystation_queue::{Error, Timestamp};
 
+use crate::metrics;
+
+/// Why a worker is rebuilt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rebuild {
+    /// It has made `recycleCount` attempts.
     Recycled,
+    /// `allowedConsecutiveFailures` calls to NATS have failed in a row.
     Failures,
+    /// It has had work due and no request running for `stallTimeout`.
     Stalled,
+    /// Its task has panicked.
+    Panicked,
 }
 
 impl Rebuild {
-    pub(crate) const LABELS: [&str; 3] = ["recycled", "failures", "stalled"];
-
+    /// Logs the rebuild, and counts it.
     pub(crate) fn announce(self, destination: &str) {
-        let reason = Self::LABELS[self as usize];
-        crate::metrics::RESTARTS.with_label_values(&[destination, reason]).inc();
+        let reason = metrics::RESTART_REASONS[self as usize];
+        metrics::restart(destination, reason);
         match self {
             Self::Recycled => tracing::debug!(destination, reason, "rebuilding the worker"),
             _ => tracing::warn!(destination, reason, "rebuilding the worker"),
@@ -23,30 +30,42 @@ impl Rebuild {
     }
 }
 
+/// Watches a worker from one rebuild to the next.
 #[derive(Default)]
 pub(crate) struct Watchdog {
     attempts: u64,
+    /// Calls to NATS that have failed in a row.
     failures: u32,
     /// The last call to NATS failed, so there may be work that cannot be seen.
     blind: bool,
+    /// Since when there has been work due, no request running and no progress.
     stuck_since: Option<Timestamp>,
 }
 
 impl Watchdog {
+    /// An attempt has started.
     pub(crate) fn attempted(&mut self) {
         self.attempts += 1;
         self.progressed();
     }
 
+    /// The worker has been recycled without a rebuild, so its attempts count from zero.
+    pub(crate) fn recycled(&mut self) {
+        self.attempts = 0;
+    }
+
+    /// Some work has been done, so the worker has not stalled.
     pub(crate) fn progressed(&mut self) {
         self.stuck_since = None;
     }
 
+    /// A call to NATS has succeeded.
     pub(crate) fn succeeded(&mut self) {
-        (self.failures, self.blind) = (0, false);
+        self.failures = 0;
+        self.blind = false;
     }
 
-    /// A lost connection is not the worker's failure, and rebuilding would not mend it.
+    /// A call to NATS has failed. A lost connection does not count, since rebuilding would not mend it.
     pub(crate) fn failed(&mut self, destination: &str, error: &Error) {
         self.blind = true;
         if *error != Error::Disconnected {
@@ -64,8 +83,10 @@ impl Watchdog {
     }
 
     /// Whether to rebuild now. `due` means that there is work to do, and `running` that a request is under way.
+    #[expect(clippy::fn_params_excessive_bools, reason = "callers pass named conditions")]
     pub(crate) fn check(&mut self, tuning: &Tuning, due: bool, running: bool, now: Timestamp) -> Option<Rebuild> {
-        self.stuck_since = ((due || self.blind) && !running).then(|| self.stuck_since.unwrap_or(now));
+        let is_stuck = (due || self.blind) && !running;
+        self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(now));
         if self.attempts_left(tuning) == 0 {
             Some(Rebuild::Recycled)
         } else if tuning.allowed_consecutive_failures > 0 && self.failures >= tuning.allowed_consecutive_failures {
@@ -75,6 +96,7 @@ impl Watchdog {
         }
     }
 
+    /// When the worker will count as stalled, unless it makes progress.
     pub(crate) fn deadline(&self, tuning: &Tuning) -> Option<Timestamp> {
         self.stuck_since.map(|since| since + tuning.stall_timeout)
     }
@@ -86,7 +108,8 @@ mod tests {
 
     #[test]
     fn only_failures_in_a_row_rebuild() {
-        let (mut watchdog, tuning) = (Watchdog::default(), Tuning::default());
+        let mut watchdog = Watchdog::default();
+        let tuning = Tuning::default();
         watchdog.failed("d", &Error::Unanswered);
         watchdog.succeeded();
         watchdog.failed("d", &Error::Unanswered);
@@ -100,7 +123,8 @@ mod tests {
 
     #[test]
     fn a_slow_request_is_no_stall() {
-        let (mut watchdog, tuning) = (Watchdog::default(), Tuning::default());
+        let mut watchdog = Watchdog::default();
+        let tuning = Tuning::default();
         let mut at = |seconds: u64, running| watchdog.check(&tuning, true, running, Timestamp(seconds * 1_000_000));
         assert_eq!([at(0, true), at(500, true), at(501, false), at(650, false)], [None; 4]);
         assert_eq!(at(651, false), Some(Rebuild::Stalled));

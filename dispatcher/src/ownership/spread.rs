@@ -1,20 +1,40 @@
-//! Spreading queues evenly over pods. Every pod works out the same answer, and moves as few as it can.
+//! Spreading jobs evenly over pods. Every pod works out the same answer, and as few jobs move as can.
 
 use std::cmp::Reverse;
 
-/// The pod that should own each item, given its `owners` now. `pods` are those that want work, in a fixed order.
-pub(crate) fn spread<'a>(pods: &[&'a str], owners: &[Option<&str>]) -> Vec<Option<&'a str>> {
+/// A pod, and how many more jobs it may get.
+struct Quota<'a> {
+    pod: &'a str,
+    room: usize,
+}
+
+/// The pod that should own each job, given the jobs' `owners` now. `pods` are those that want work, in a fixed order.
+pub(super) fn spread<'a>(pods: &[&'a str], owners: &[Option<&str>]) -> Vec<Option<&'a str>> {
+    // The jobs that are left over from an even split go to the pods that own the most already.
     let mut ranked = pods.to_vec();
     ranked.sort_by_cached_key(|pod| Reverse(owners.iter().filter(|owner| **owner == Some(pod)).count()));
-    let quota = |rank: usize| owners.len() / pods.len() + usize::from(rank < owners.len() % pods.len());
-    let mut room: Vec<usize> = (0..pods.len()).map(quota).collect();
-    let mut take = |is_wanted: &dyn Fn(&str) -> bool| {
-        let rank = (0..ranked.len()).find(|&rank| room[rank] > 0 && is_wanted(ranked[rank]))?;
-        room[rank] -= 1;
-        Some(ranked[rank])
-    };
-    let kept: Vec<_> = owners.iter().map(|owner| take(&|pod| *owner == Some(pod))).collect();
-    kept.into_iter().map(|pod| pod.or_else(|| take(&|_| true))).collect()
+    let mut quotas = Vec::new();
+    for (rank, pod) in ranked.into_iter().enumerate() {
+        let gets_one_more = rank < owners.len() % pods.len();
+        quotas.push(Quota { pod, room: owners.len() / pods.len() + usize::from(gets_one_more) });
+    }
+
+    // Each job stays with its owner if that has room. The others then go to any pod that has.
+    let mut wanted = Vec::new();
+    for owner in owners {
+        wanted.push(take_place(&mut quotas, |pod| Some(pod) == *owner));
+    }
+    for pod in wanted.iter_mut().filter(|pod| pod.is_none()) {
+        *pod = take_place(&mut quotas, |_| true);
+    }
+    wanted
+}
+
+/// Uses up one place of the first suitable pod that has room.
+fn take_place<'a>(quotas: &mut [Quota<'a>], suits: impl Fn(&str) -> bool) -> Option<&'a str> {
+    let quota = quotas.iter_mut().find(|quota| quota.room > 0 && suits(quota.pod))?;
+    quota.room -= 1;
+    Some(quota.pod)
 }
 
 #[cfg(test)]

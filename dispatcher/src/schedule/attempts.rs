@@ -1,205 +1,299 @@
-//! Which message is sent next, and what follows its result.
+//! Which message is sent next, and what its result means.
 
-use std::collections::VecDeque;
-use std::time::Duration;
-
+use waystation_queue::Timestamp;
 use waystation_queue::metrics::Dropped;
-use waystation_queue::{DeadReason, Timestamp};
 
-use super::circuit::blip_delay;
-use super::claimed::{Item, Move, Slot, Stage, Table};
-use super::{Action, Attempt, Id, Outcome, Rules, Schedule};
+use super::answers::RecentAnswers;
+use super::circuit::{Circuit, blip_delay};
+use super::claimed::{Claimed, Place, ReadyList};
+use super::context::Context;
+use super::memory::Memory;
+use super::message::{Move, Stage};
+use super::pacing::Pacing;
+use super::poison::{OfflineStreak, PoisonDetector};
+use super::protocol::{Action, Attempt, Id, Outcome, Rules};
+use super::retries::Rejection;
+use super::summary::{AnswerCounts, Failure, Predecessor};
 
-/// How late a start may be without slowing the ones after it. Timers are not exact.
-const PACE_SLACK: Duration = Duration::from_millis(4);
-
-/// The time between starts that the rate limit asks for.
-pub(super) fn pace(rules: &Rules) -> Duration {
-    rules.rate_limit.map_or(Duration::ZERO, |rate| Duration::from_micros((1e6 / rate).ceil() as u64))
+/// What a result means for its message.
+pub(super) enum Verdict {
+    /// It is done with, and must leave its queue in this way.
+    Finished(Move),
+    /// It has had an error.
+    Rejected(Rejection),
+    /// It has had an offline result, and already waits for its next attempt.
+    Unanswered,
 }
 
-/// The first item of a list that is still ready.
-fn first_ready(list: &mut VecDeque<Id>, table: &Table) -> Option<Id> {
-    while list.front().is_some_and(|&id| table.stage(id) != Some(Stage::Ready)) {
-        list.pop_front();
-    }
-    list.front().copied()
+/// Starts requests, and learns from their results. All of this outlives a rebuild.
+pub(super) struct Attempts {
+    circuit: Circuit,
+    poison: PoisonDetector,
+    pacing: Pacing,
+    recent: RecentAnswers,
+    last_failure: Option<Failure>,
+    /// Attempts since the bodies in memory were last dropped, for `memoryQueueRefreshRate`.
+    since_refresh: u32,
 }
 
-impl Schedule {
-    /// A copy that was queued as non-durable is kept like any other once its destination is durable.
-    pub(super) fn is_once(&self, item: &Item) -> bool {
-        item.slot() == Slot::Once && !self.rules.durable
-    }
-
-    pub(super) fn make_ready(&mut self, id: Id, at_front: bool) {
-        let Some(item) = self.held.table.get(id) else { return };
-        let list = match item.notes.strikes.count {
-            _ if self.is_once(item) => &mut self.held.once,
-            0 => &mut self.held.untried,
-            _ => &mut self.held.tried,
+impl Attempts {
+    pub(super) fn new(predecessor: Predecessor, rules: &Rules, now: Timestamp) -> Self {
+        let mut attempts = Self {
+            circuit: Circuit::default(),
+            poison: PoisonDetector::default(),
+            pacing: Pacing::new(rules, now),
+            recent: RecentAnswers::default(),
+            last_failure: None,
+            since_refresh: 0,
         };
-        if at_front {
-            list.push_front(id)
-        } else {
-            list.push_back(id)
+        match predecessor {
+            Predecessor::None => {}
+            Predecessor::Unknown => attempts.circuit = Circuit::cautious(),
+            Predecessor::Known { state, as_of } => {
+                attempts.circuit = Circuit::restore(state.circuit, rules, now);
+                attempts.recent = RecentAnswers::inherit(state.recent, as_of.min(now));
+                attempts.recent.expire(now);
+            }
         }
-        self.held.table.set_stage(id, Stage::Ready);
-        self.held.table.update(id, |item| item.stuck = false);
+        attempts
     }
 
-    /// Takes an item that is about to start off its list, where it is nearly always first.
-    fn unlist(&mut self, id: Id) {
-        let mut lists = [&mut self.held.untried, &mut self.held.tried, &mut self.held.once];
-        if !lists.iter_mut().any(|list| list.pop_front_if(|first| *first == id).is_some()) {
-            lists.into_iter().for_each(|list| list.retain(|&other| other != id));
+    pub(super) fn circuit(&self) -> &Circuit {
+        &self.circuit
+    }
+
+    pub(super) fn last_failure(&self) -> Option<&Failure> {
+        self.last_failure.as_ref()
+    }
+
+    pub(super) fn recent_answers(&self) -> AnswerCounts {
+        self.recent.total()
+    }
+
+    /// The rules have changed.
+    pub(super) fn configure(&mut self, context: &Context) {
+        self.pacing.configure(&context.rules, context.now);
+    }
+
+    /// Lets the next request go at once.
+    pub(super) fn retry_now(&mut self) {
+        self.circuit.retry_now();
+    }
+
+    /// The worker is rebuilt, and no result will come for any request that is under way.
+    pub(super) fn clear(&mut self) {
+        self.circuit.probe_ended();
+        self.poison.attempts_abandoned();
+        self.since_refresh = 0;
+    }
+
+    /// The worker drops the requests that are under way, so their messages are ready again.
+    pub(super) fn abandon(&mut self, claimed: &mut Claimed, context: &Context) {
+        let sending = claimed.iter().filter(|(_, message)| matches!(message.stage, Stage::Sending { .. }));
+        let sending: Vec<Id> = sending.map(|(id, _)| id).collect();
+        for id in sending {
+            claimed.make_ready(id, Place::Front, &context.rules);
+        }
+        self.poison.attempts_abandoned();
+    }
+
+    /// Acts on the passing of time.
+    pub(super) fn tick(&mut self, claimed: &mut Claimed, context: &mut Context) {
+        let was_offline = self.circuit.is_offline();
+        if let Some(at) = self.circuit.tick(&context.rules, context.now) {
+            context.wake_at(at);
+        }
+        if self.circuit.is_offline() && !was_offline {
+            claimed.unload_idle();
+        }
+        if let Some(at) = self.recent.expire(context.now) {
+            context.wake_at(at);
         }
     }
 
-    pub(super) fn has_untried(&mut self) -> bool {
-        first_ready(&mut self.held.untried, &self.held.table).is_some()
+    /// Starts as many requests as the limits allow, but no more than `most`.
+    pub(super) fn start(&mut self, most: usize, claimed: &mut Claimed, memory: &mut Memory, context: &mut Context) {
+        if context.rules.durable {
+            claimed.promote_once_list();
+        }
+        let mut started = 0;
+        while started < most && claimed.counts().attempts < context.rules.handlers() {
+            let next = claimed.first_ready(ReadyList::Once).or_else(|| self.next_durable(claimed, context));
+            let Some(id) = next else { return };
+            if let Some(until) = self.pacing.holds_until(&context.rules, context.now) {
+                context.wake_at(until);
+                return;
+            }
+            if claimed.get(id).is_some_and(|message| message.envelope.is_some()) {
+                self.send(id, claimed, context);
+                started += 1;
+            } else {
+                // Under a rate limit only one request can start next, so one body is enough.
+                let has_enough = context.rules.rate_limit.is_some() && claimed.counts().loading_to_send > 0;
+                if has_enough || !memory.try_reload(id, Stage::LoadingToSend, claimed, context) {
+                    return;
+                }
+            }
+            claimed.unlist(id);
+        }
     }
 
-    /// The next durable message, if the destination's health lets one go.
-    fn next_durable(&mut self) -> Option<Id> {
-        let held = &mut self.held;
-        let (untried, tried) = (first_ready(&mut held.untried, &held.table), first_ready(&mut held.tried, &held.table));
+    /// The next durable message, if the circuit lets one go.
+    fn next_durable(&self, claimed: &mut Claimed, context: &mut Context) -> Option<Id> {
+        let untried = claimed.first_ready(ReadyList::Untried);
+        let tried = claimed.first_ready(ReadyList::Tried);
         // A trial says most about the destination if its message has not failed before.
-        let id = if self.health.is_doubted() { untried.or(tried) } else { tried.or(untried) }?;
-        let (counts, handlers) = (held.table.counts(), self.rules.tuning.handlers as usize);
-        let most = if self.rules.durable { handlers } else { handlers.div_ceil(2) }.min(self.health.ramp());
-        let opens_at = self.health.opens_at(&self.rules);
-        if opens_at > self.now {
-            self.wake(opens_at);
+        let next = if self.circuit.is_doubted() { untried.or(tried) } else { tried.or(untried) }?;
+        let allowed_at = self.circuit.next_request_at(&context.rules);
+        if allowed_at > context.now {
+            context.wake_at(allowed_at);
             return None;
         }
-        let under_way = if self.rules.durable { counts.attempts } else { counts.attempts - counts.once_attempts };
-        let on_trial = self.health.is_probing() || (self.health.is_doubted() && counts.loading > 0);
-        let longest_rested = || {
-            let ready = self.held.table.iter().filter(|(_, item)| item.stage() == Stage::Ready && !self.is_once(item));
-            ready.min_by_key(|(_, item)| item.notes.strikes.last).map_or(id, |(id, _)| id)
-        };
-        (under_way < most && !on_trial)
-            .then(|| if self.health.is_offline() && untried.is_none() { longest_rested() } else { id })
+        if !self.has_durable_handler(claimed, &context.rules) {
+            return None;
+        }
+        if self.circuit.is_offline() && untried.is_none() {
+            return longest_rested(claimed, &context.rules).or(Some(next));
+        }
+        Some(next)
     }
 
-    pub(super) fn start_attempts(&mut self, mut most: usize) {
-        if self.rules.durable {
-            let promoted = std::mem::take(&mut self.held.once);
-            self.held.untried.extend(promoted);
+    fn has_durable_handler(&self, claimed: &Claimed, rules: &Rules) -> bool {
+        let counts = claimed.counts();
+        let trial_is_loading = self.circuit.is_doubted() && counts.loading_to_send > 0;
+        if self.circuit.has_probe_in_flight() || trial_is_loading {
+            return false;
         }
-        while most > 0 && self.held.table.counts().attempts < self.rules.tuning.handlers as usize {
-            let Some(id) = first_ready(&mut self.held.once, &self.held.table).or_else(|| self.next_durable()) else {
-                return;
-            };
-            let is_paced = self.rules.rate_limit.is_some();
-            if is_paced && self.paced_until > self.now {
-                return self.wake(self.paced_until);
-            }
-            if self.held.table.get(id).is_some_and(|item| item.envelope().is_some()) {
-                self.start_attempt(id);
-                most -= 1;
-            } else if (is_paced && self.held.table.counts().loading > 0) || !self.start_reload(id, None) {
-                return;
-            }
-            self.unlist(id);
+        let ramp = self.circuit.most_in_flight();
+        if rules.durable {
+            counts.attempts < rules.handlers().min(ramp)
+        } else {
+            // The backlog of a destination that is no longer durable leaves half the handlers to new copies.
+            counts.attempts - counts.once_attempts < rules.handlers().div_ceil(2).min(ramp)
         }
     }
 
-    fn start_attempt(&mut self, id: Id) {
-        let Some((item, envelope)) = self.held.table.get(id).and_then(|item| Some((item, item.envelope()?.clone())))
-        else {
-            return;
-        };
-        let (is_once, attempt) = (self.is_once(item), item.notes.history.attempts.saturating_add(1));
-        if !is_once && item.notes.strikes.count == 0 {
-            self.witnesses.started();
-        }
-        let probe = !is_once && self.health.started(self.now);
-        let on_time = Timestamp(self.now.0.saturating_sub(PACE_SLACK.as_micros() as u64));
-        self.paced_until = if self.paced_until < on_time { self.now } else { self.paced_until } + pace(&self.rules);
-        self.held.table.update(id, |item| item.notes.history.attempts = attempt);
-        self.held.table.set_stage(id, Stage::Sending { started: self.now, probe });
-        self.held.actions.push(Action::Send(id, envelope, attempt));
-
-        self.held.attempts_since_refresh += 1;
-        let rate = self.rules.tuning.memory_queue_refresh_rate;
-        if self.held.attempts_since_refresh >= rate {
-            self.held.attempts_since_refresh = 0;
-            if rate > 0 {
-                self.held.table.unload_all();
+    fn send(&mut self, id: Id, claimed: &mut Claimed, context: &mut Context) {
+        let Some(message) = claimed.get(id) else { return };
+        let Some(envelope) = message.envelope.clone() else { return };
+        let number = message.notes.history.attempts.saturating_add(1);
+        let is_durable = !message.gets_one_attempt(&context.rules);
+        if is_durable {
+            if message.notes.offline_streak.count == 0 {
+                self.poison.first_attempt_started();
             }
+            self.circuit.started(id, context.now);
         }
-    }
-
-    pub(super) fn abandon_attempts(&mut self) {
-        let sending = self.held.table.iter().filter(|(_, item)| matches!(item.stage(), Stage::Sending { .. }));
-        sending.map(|(id, _)| id).collect::<Vec<_>>().into_iter().for_each(|id| self.make_ready(id, true));
-        self.witnesses.abandoned();
-    }
-
-    pub(super) fn attempted(&mut self, id: Id, attempt: Attempt) {
-        let Some(item) = self.held.table.get(id) else { return };
-        let Stage::Sending { started, probe } = item.stage() else { return };
-        let (is_once, mut strikes) = (self.is_once(item), item.notes.strikes);
-        if probe {
-            self.health.probe_ended();
-        }
-        if !is_once && strikes.count == 0 {
-            self.witnesses.ended(attempt.outcome != Outcome::Offline);
-        }
-        let outcome = match attempt.outcome {
-            // With Retry-After the destination has said that the trouble is its own.
-            Outcome::Offline if !is_once && self.witnesses.strike(&mut strikes) && attempt.retry_after.is_none() => {
-                Outcome::Error
-            }
-            outcome => outcome,
-        };
-        if outcome != Outcome::Offline && !is_once {
-            self.health.answered();
-        }
-        match outcome {
-            Outcome::Success => return self.plan_move(id, Move::Remove(None)),
-            _ if is_once => self.plan_move(id, Move::Remove(Some(Dropped::NotDurable))),
-            Outcome::Error => self.rejected(id, started, &attempt),
-            Outcome::Offline => {
-                strikes.last = self.now;
-                let was_offline = self.health.is_offline();
-                self.health.unanswered(attempt.retry_after, &self.rules, self.now);
-                self.held.table.update(id, |item| item.notes.strikes = strikes);
-                if self.health.is_offline() {
-                    self.make_ready(id, false);
-                    if was_offline { self.held.table.set_body(id, None) } else { self.held.table.unload_all() }
-                } else {
-                    self.wait(id, self.now + blip_delay(strikes.count, &self.rules));
-                }
-                self.dismiss_if_spare(id);
-            }
-        }
-        self.last_failure = Some((self.now, Attempt { outcome, ..attempt }));
-    }
-
-    fn rejected(&mut self, id: Id, started: Timestamp, attempt: &Attempt) {
-        let (now, rules) = (self.now, &self.rules);
-        let next = self.held.table.update(id, |item| {
-            let history = &mut item.notes.history;
-            if history.errors == 0 {
-                history.first_error = now;
-            }
-            history.errors = history.errors.saturating_add(1);
-            history.last_attempt = now;
-            (history.status, history.excerpt) = (attempt.status, attempt.excerpt.clone());
-            let is_time = started.since(history.first_error) >= rules.retries.error_giveup;
-            let blocks = item.key.is_some() && rules.block_on_giveup;
-            let next = if is_time && !blocks { Move::DeadLetter(DeadReason::GaveUp) } else { Move::ToRetry };
-            (item.notes.owed, item.notes.strikes) = (Some(next), Default::default());
-            next
+        self.pacing.started(id, &context.rules, context.now);
+        let is_probe = is_durable && self.circuit.is_offline();
+        claimed.update(id, |message| {
+            message.notes.history.attempts = number;
+            message.stage = Stage::Sending { started: context.now, is_probe };
         });
-        match next {
-            // It was under way when retries were made due, and has not had its turn since.
-            Some(Move::ToRetry) if started < self.hurried && !self.held.closing => self.make_ready(id, false),
-            Some(next) => self.plan_move(id, next),
-            None => {}
+        context.ask(Action::Send { id, envelope, number });
+
+        self.since_refresh += 1;
+        let refresh_rate = context.rules.tuning.memory_queue_refresh_rate;
+        if self.since_refresh >= refresh_rate {
+            self.since_refresh = 0;
+            if refresh_rate > 0 {
+                claimed.unload_idle();
+            }
         }
     }
+
+    /// A message that was to be sent is not wanted, and has made no request. The circuit learns nothing from it.
+    pub(super) fn withdrawn(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Verdict> {
+        let message = claimed.get(id)?;
+        let Stage::Sending { is_probe, .. } = message.stage else { return None };
+        if is_probe {
+            self.circuit.probe_ended();
+        }
+        if !message.gets_one_attempt(&context.rules) && message.notes.offline_streak.count == 0 {
+            self.poison.first_attempt_withdrawn();
+        }
+        self.circuit.withdrawn(id);
+        self.pacing.withdrawn(id);
+        Some(Verdict::Finished(Move::Drop(Dropped::Unmatched)))
+    }
+
+    /// A request has ended. Returns nothing if its message was not being sent.
+    pub(super) fn ended(
+        &mut self,
+        id: Id,
+        mut attempt: Attempt,
+        claimed: &mut Claimed,
+        context: &Context,
+    ) -> Option<Verdict> {
+        let message = claimed.get(id)?;
+        let Stage::Sending { started, is_probe } = message.stage else { return None };
+        let is_durable = !message.gets_one_attempt(&context.rules);
+        let mut streak = message.notes.offline_streak;
+        if is_probe {
+            self.circuit.probe_ended();
+        }
+        if is_durable {
+            attempt.outcome = self.judge(&attempt, &mut streak, context.now);
+            if attempt.outcome != Outcome::Offline {
+                self.circuit.answered();
+            }
+        }
+        self.recent.record(attempt.outcome, context.now);
+        let verdict = match attempt.outcome {
+            Outcome::Success => return Some(Verdict::Finished(Move::Remove)),
+            _ if !is_durable => Verdict::Finished(Move::Drop(Dropped::NotDurable)),
+            Outcome::Error => {
+                Verdict::Rejected(Rejection { started, status: attempt.status, excerpt: attempt.excerpt.clone() })
+            }
+            Outcome::Offline => {
+                self.unanswered(id, &attempt, streak, claimed, context);
+                Verdict::Unanswered
+            }
+        };
+        self.last_failure = Some(Failure { at: context.now, attempt });
+        Some(verdict)
+    }
+
+    /// What a durable message's result counts as. An offline result is an error if the message is at fault.
+    fn judge(&mut self, attempt: &Attempt, streak: &mut OfflineStreak, now: Timestamp) -> Outcome {
+        if streak.count == 0 {
+            self.poison.first_attempt_ended(attempt.outcome);
+        }
+        if attempt.outcome != Outcome::Offline {
+            return attempt.outcome;
+        }
+        self.poison.extend(streak, now);
+        // With Retry-After the destination has said that the trouble is its own.
+        if attempt.retry_after.is_none() && self.poison.blames(streak) { Outcome::Error } else { Outcome::Offline }
+    }
+
+    fn unanswered(
+        &mut self,
+        id: Id,
+        attempt: &Attempt,
+        streak: OfflineStreak,
+        claimed: &mut Claimed,
+        context: &Context,
+    ) {
+        let was_offline = self.circuit.is_offline();
+        self.circuit.unanswered(attempt.retry_after, &context.rules, context.now);
+        claimed.update(id, |message| message.notes.offline_streak = streak);
+        if !self.circuit.is_offline() {
+            claimed.wait(id, context.now + blip_delay(streak.count, &context.rules));
+            return;
+        }
+        // An offline destination keeps no bodies in memory.
+        claimed.make_ready(id, Place::Back, &context.rules);
+        if was_offline {
+            claimed.unload(id);
+        } else {
+            claimed.unload_idle();
+        }
+    }
+}
+
+/// The ready durable message whose last offline result is the oldest. Probing with it makes the messages take turns.
+fn longest_rested(claimed: &Claimed, rules: &Rules) -> Option<Id> {
+    let ready = claimed.iter().filter(|(_, message)| message.stage == Stage::Ready && !message.gets_one_attempt(rules));
+    ready.min_by_key(|(_, message)| message.notes.offline_streak.last).map(|(id, _)| id)
 }

@@ -1,227 +1,276 @@
-//! The messages that a worker holds, and the counts that its limits are checked against.
+//! The table of the messages that a worker has in hand, with the lists and timers that find them by stage.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use waystation_queue::metrics::Dropped;
-use waystation_queue::{DeadReason, Envelope, History, Lane, Position, Queue, Receipt, Record, Timestamp};
+use waystation_queue::{Envelope, MessageHandle, StoredMessage, Timestamp};
 
-use super::Id;
-use super::circuit::OfflineStreak;
+use super::counts::Counts;
+use super::message::{Message, Notes, Source, Stage};
+use super::protocol::{Cancellation, Id, Rules};
+use crate::recent::Recent;
 
-/// How a message came to be held, which says whose limit it counts against.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Slot {
-    /// Claimed through a feed.
-    Durable,
+/// The lists in which ready messages wait for a handler.
+#[derive(Clone, Copy)]
+pub(super) enum ReadyList {
+    /// Durable messages whose last result, if any, was not offline.
+    Untried,
+    /// Durable messages whose last result was offline.
+    Tried,
+    /// Messages that get one attempt.
     Once,
-    /// Read from the retry queue.
-    Retry,
-    /// Read from beyond the claimed ones, to be a probe or to be cancelled.
-    Extra,
 }
 
-impl From<Lane> for Slot {
-    fn from(lane: Lane) -> Self {
-        if lane == Lane::Once { Self::Once } else { Self::Durable }
-    }
+/// Where a message joins its ready list.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Front,
+    Back,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
-    /// An earlier message has its key.
-    Behind,
-    Ready,
-    /// After an offline result, or for room in the next queue.
-    Waiting(Timestamp),
-    /// Its body is being read again, for a move or else for an attempt.
-    Loading(Option<Move>),
-    Sending {
-        started: Timestamp,
-        probe: bool,
-    },
-    ToMove(Move),
-    Moving(Move),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Move {
-    /// Delivered, or dropped for the reason given.
-    Remove(Option<Dropped>),
-    /// To the retry queue, behind its key's rejected message.
-    Park,
-    /// To the retry queue, to be tried again.
-    ToRetry,
-    DeadLetter(DeadReason),
-}
-
-/// What is known of a message and not yet stored with it.
-#[derive(Clone, Default)]
-pub(super) struct Notes {
-    pub history: History,
-    pub strikes: OfflineStreak,
-    /// The move that its last error calls for.
-    pub owed: Option<Move>,
-}
-
-pub(super) struct Item {
-    pub queue: Queue,
-    pub position: Position,
-    pub receipt: Option<Receipt>,
-    pub key: Option<u128>,
-    pub size: usize,
-    pub notes: Notes,
-    /// Its move found no room.
-    pub stuck: bool,
-    pub cancelled: bool,
-    slot: Slot,
-    stage: Stage,
-    envelope: Option<Envelope>,
-}
-
-impl Item {
-    pub(super) fn slot(&self) -> Slot {
-        self.slot
-    }
-
-    pub(super) fn stage(&self) -> Stage {
-        self.stage
-    }
-
-    pub(super) fn envelope(&self) -> Option<&Envelope> {
-        self.envelope.as_ref()
-    }
-
-    /// The schedule waits for an answer about it.
-    pub(super) fn is_busy(&self) -> bool {
-        matches!(self.stage, Stage::Loading(_) | Stage::Sending { .. } | Stage::Moving(_))
-    }
-
-    fn takes_memory(&self) -> bool {
-        self.envelope.is_some() || matches!(self.stage, Stage::Loading(_))
-    }
-}
-
+/// The messages that a worker has in hand.
 #[derive(Default)]
-pub(super) struct Counts {
-    slots: [usize; 4],
-    /// Bodies in memory or on their way there, and their size.
-    pub bodies: usize,
-    pub bytes: usize,
-    pub ready: usize,
-    /// Attempts under way, those that are still loading included.
-    pub attempts: usize,
-    pub once_attempts: usize,
-    pub loading: usize,
-    pub moving: usize,
-    pub stuck: usize,
-}
-
-impl Counts {
-    pub(super) fn of(&self, slot: Slot) -> usize {
-        self.slots[slot as usize]
-    }
-
-    fn apply(&mut self, item: &Item, change: fn(&mut usize, usize)) {
-        let attempting = matches!(item.stage, Stage::Sending { .. } | Stage::Loading(None));
-        change(&mut self.slots[item.slot as usize], 1);
-        change(&mut self.bodies, item.takes_memory().into());
-        change(&mut self.bytes, if item.takes_memory() { item.size } else { 0 });
-        change(&mut self.ready, (item.stage == Stage::Ready).into());
-        change(&mut self.attempts, attempting.into());
-        change(&mut self.once_attempts, (attempting && item.slot == Slot::Once).into());
-        change(&mut self.loading, (item.stage == Stage::Loading(None)).into());
-        change(
-            &mut self.moving,
-            matches!(item.stage, Stage::ToMove(_) | Stage::Moving(_) | Stage::Loading(Some(_))).into(),
-        );
-        change(&mut self.stuck, item.stuck.into());
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Table {
-    items: BTreeMap<Id, Box<Item>>,
-    ids: HashMap<(Queue, Position), Id>,
-    next_id: Id,
+pub(super) struct Claimed {
+    messages: BTreeMap<Id, Box<Message>>,
+    ids: HashMap<MessageHandle, Id>,
+    last_id: Id,
     counts: Counts,
+    /// A list or a timer may name a message that has moved on. The message's stage is the truth.
+    ready: [VecDeque<Id>; 3],
+    timers: BTreeSet<(Timestamp, Id)>,
+    finished: Recent,
+    /// The notes on the messages that were in hand before the last rebuild.
+    remembered: HashMap<MessageHandle, Notes>,
 }
 
-impl Table {
+impl Claimed {
     pub(super) fn counts(&self) -> &Counts {
         &self.counts
     }
 
-    pub(super) fn get(&self, id: Id) -> Option<&Item> {
-        self.items.get(&id).map(|item| &**item)
+    pub(super) fn get(&self, id: Id) -> Option<&Message> {
+        self.messages.get(&id).map(Box::as_ref)
     }
 
     pub(super) fn stage(&self, id: Id) -> Option<Stage> {
-        self.get(id).map(Item::stage)
+        self.get(id).map(|message| message.stage)
     }
 
-    pub(super) fn find(&self, queue: Queue, position: Position) -> Option<Id> {
-        self.ids.get(&(queue, position)).copied()
+    pub(super) fn find(&self, handle: MessageHandle) -> Option<Id> {
+        self.ids.get(&handle).copied()
     }
 
-    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = (Id, &Item)> {
-        self.items.iter().map(|(id, item)| (*id, &**item))
+    /// Every message, the earliest first.
+    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = (Id, &Message)> {
+        self.messages.iter().map(|(id, message)| (*id, message.as_ref()))
     }
 
-    pub(super) fn insert(&mut self, queue: Queue, slot: Slot, record: Record, notes: Option<Notes>) -> Id {
-        let Record { position, mut envelope, receipt } = record;
+    pub(super) fn was_just_finished(&self, handle: MessageHandle) -> bool {
+        self.finished.contains(handle)
+    }
+
+    /// Whether a message that a read has returned is in hand already, or was finished while the read was under way.
+    pub(super) fn knows(&self, handle: MessageHandle) -> bool {
+        self.ids.contains_key(&handle) || self.was_just_finished(handle)
+    }
+
+    /// The answer to a cancellation of this message, if it cannot be cancelled now.
+    pub(super) fn why_not_cancel(&self, handle: MessageHandle) -> Option<Cancellation> {
+        let Some(message) = self.find(handle).and_then(|id| self.get(id)) else {
+            return self.was_just_finished(handle).then_some(Cancellation::Gone);
+        };
+        if message.stage.awaits_answer() || message.cancelled {
+            return Some(Cancellation::InFlight);
+        }
+        matches!(message.stage, Stage::ToMove(planned) if planned.is_removal()).then_some(Cancellation::Gone)
+    }
+
+    /// Takes a message in hand, in the stage `Behind`.
+    pub(super) fn admit(&mut self, source: Source, stored: StoredMessage) -> Id {
+        let StoredMessage { handle, mut envelope, claim } = stored;
         let history = envelope.history.take().unwrap_or_default();
-        let notes = notes.unwrap_or(Notes { history, ..Notes::default() });
-        let (key, size, stage, envelope) = (envelope.key, envelope.size(), Stage::Behind, Some(envelope));
-        let item =
-            Item { queue, position, receipt, key, size, notes, stuck: false, cancelled: false, slot, stage, envelope };
-        self.counts.apply(&item, |count, by| *count += by);
-        self.next_id += 1;
-        self.ids.insert((queue, position), self.next_id);
-        self.items.insert(self.next_id, Box::new(item));
-        self.next_id
+        // The check spares nearly every message the hashing.
+        let remembered = if self.remembered.is_empty() { None } else { self.remembered.remove(&handle) };
+        let message = Message {
+            handle,
+            claim,
+            key: envelope.key,
+            size: envelope.size(),
+            source,
+            stage: Stage::Behind,
+            envelope: Some(envelope),
+            notes: remembered.unwrap_or(Notes { history, ..Notes::default() }),
+            obstacle: None,
+            cancelled: false,
+        };
+        self.counts.add(&message);
+        self.last_id += 1;
+        self.ids.insert(handle, self.last_id);
+        self.messages.insert(self.last_id, Box::new(message));
+        self.last_id
     }
 
-    pub(super) fn remove(&mut self, id: Id) -> Option<Box<Item>> {
-        let item = self.items.remove(&id)?;
-        self.ids.remove(&(item.queue, item.position));
-        self.counts.apply(&item, |count, by| *count -= by);
-        Some(item)
+    /// Lets go of a message that may still be in its queue.
+    pub(super) fn let_go(&mut self, id: Id) -> Option<Box<Message>> {
+        let message = self.messages.remove(&id)?;
+        self.ids.remove(&message.handle);
+        self.counts.subtract(&message);
+        Some(message)
     }
 
-    /// The only way to change an item, which keeps the counts true.
-    pub(super) fn update<T>(&mut self, id: Id, change: impl FnOnce(&mut Item) -> T) -> Option<T> {
-        let item = self.items.get_mut(&id)?;
-        self.counts.apply(item, |count, by| *count -= by);
-        let result = change(item);
-        self.counts.apply(item, |count, by| *count += by);
+    /// Lets go of a message that has left its queue, and remembers it for a while.
+    pub(super) fn finish(&mut self, id: Id, rules: &Rules) -> Option<Box<Message>> {
+        let message = self.let_go(id)?;
+        self.finished.insert(message.handle, rules.tuning.window());
+        Some(message)
+    }
+
+    /// Lets go of every message. The notes on those that have failed are kept, for when they are claimed again.
+    pub(super) fn clear(&mut self, rules: &Rules) {
+        let Self { messages, finished, mut remembered, .. } = std::mem::take(self);
+        if remembered.len() > rules.tuning.window() {
+            remembered.clear();
+        }
+        for message in messages.into_values() {
+            if message.notes.offline_streak.count > 0 || message.notes.owed_move.is_some() {
+                remembered.insert(message.handle, message.notes);
+            }
+        }
+        self.finished = finished;
+        self.remembered = remembered;
+    }
+
+    /// This is the only way to change a message, which keeps the counts true.
+    pub(super) fn update<T>(&mut self, id: Id, change: impl FnOnce(&mut Message) -> T) -> Option<T> {
+        let message = self.messages.get_mut(&id)?;
+        #[cfg(test)]
+        let before = message.stage;
+        self.counts.subtract(message);
+        let result = change(message);
+        self.counts.add(message);
+        #[cfg(test)]
+        assert!(before == message.stage || before.may_become(message.stage), "{before:?} became {:?}", message.stage);
         Some(result)
     }
 
     pub(super) fn set_stage(&mut self, id: Id, stage: Stage) {
-        self.update(id, |item| item.stage = stage);
+        self.update(id, |message| message.stage = stage);
     }
 
-    pub(super) fn set_slot(&mut self, id: Id, slot: Slot) {
-        self.update(id, |item| item.slot = slot);
+    /// Puts a message on the ready list that fits it.
+    pub(super) fn make_ready(&mut self, id: Id, place: Place, rules: &Rules) {
+        let list = self.update(id, |message| {
+            message.stage = Stage::Ready;
+            message.obstacle = None;
+            if message.gets_one_attempt(rules) {
+                ReadyList::Once
+            } else if message.notes.offline_streak.count == 0 {
+                ReadyList::Untried
+            } else {
+                ReadyList::Tried
+            }
+        });
+        let Some(list) = list else { return };
+        match place {
+            Place::Front => self.ready[list as usize].push_front(id),
+            Place::Back => self.ready[list as usize].push_back(id),
+        }
     }
 
-    pub(super) fn set_body(&mut self, id: Id, envelope: Option<Envelope>) {
-        self.update(id, |item| item.envelope = envelope);
+    /// The first message on a list that is still ready.
+    pub(super) fn first_ready(&mut self, list: ReadyList) -> Option<Id> {
+        loop {
+            let id = *self.ready[list as usize].front()?;
+            if self.stage(id) == Some(Stage::Ready) {
+                return Some(id);
+            }
+            self.ready[list as usize].pop_front();
+        }
+    }
+
+    /// Takes a message that has started off its ready list, where it is nearly always first.
+    pub(super) fn unlist(&mut self, id: Id) {
+        if let Some(list) = self.ready.iter_mut().find(|list| list.front() == Some(&id)) {
+            list.pop_front();
+            return;
+        }
+        for list in &mut self.ready {
+            list.retain(|&other| other != id);
+        }
+    }
+
+    /// Makes the ready non-durable copies wait with the durable ones, as they do once the destination is durable.
+    pub(super) fn promote_once_list(&mut self) {
+        let promoted = std::mem::take(&mut self.ready[ReadyList::Once as usize]);
+        self.ready[ReadyList::Untried as usize].extend(promoted);
+    }
+
+    /// Makes a message wait, and sets its timer.
+    pub(super) fn wait(&mut self, id: Id, until: Timestamp) {
+        self.set_stage(id, Stage::Waiting(until));
+        self.timers.insert((until, id));
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first().map(|&(at, _)| at)
+    }
+
+    /// The next message whose wait ends by `time`. The caller must move it on.
+    pub(super) fn pop_waited(&mut self, time: Timestamp) -> Option<Id> {
+        while self.next_timer()? <= time {
+            let (at, id) = self.timers.pop_first()?;
+            if self.stage(id) == Some(Stage::Waiting(at)) {
+                return Some(id);
+            }
+        }
+        None
+    }
+
+    pub(super) fn load(&mut self, id: Id, envelope: Envelope) {
+        self.update(id, |message| message.envelope = Some(envelope));
+    }
+
+    /// Drops a message's body from memory.
+    pub(super) fn unload(&mut self, id: Id) {
+        self.update(id, |message| message.envelope = None);
+    }
+
+    /// The body in memory that will be needed last, among those that no action is using.
+    pub(super) fn last_idle_body(&self) -> Option<Id> {
+        self.idle_bodies().next_back()
+    }
+
+    /// Drops every body that no action is using.
+    pub(super) fn unload_idle(&mut self) {
+        if self.counts.bodies == 0 {
+            return;
+        }
+        let idle: Vec<Id> = self.idle_bodies().collect();
+        for id in idle {
+            self.unload(id);
+        }
     }
 
     fn idle_bodies(&self) -> impl DoubleEndedIterator<Item = Id> {
-        self.iter().filter(|(_, item)| item.envelope.is_some() && !item.is_busy()).map(|(id, _)| id)
+        self.iter()
+            .filter(|(_, message)| message.envelope.is_some() && !message.stage.awaits_answer())
+            .map(|(id, _)| id)
     }
 
-    /// Drops the body that will be needed last, if any can be spared.
-    pub(super) fn unload_one(&mut self) -> bool {
-        let last = self.idle_bodies().next_back();
-        last.map(|id| self.set_body(id, None)).is_some()
-    }
-
-    pub(super) fn unload_all(&mut self) {
-        if self.counts.bodies > 0 {
-            self.idle_bodies().collect::<Vec<_>>().into_iter().for_each(|id| self.set_body(id, None));
+    /// Panics unless the counts, the index, the lists and the timers agree with the messages.
+    #[cfg(test)]
+    pub(super) fn check_invariants(&self) {
+        let mut counts = Counts::default();
+        let listed: BTreeSet<Id> = self.ready.iter().flatten().copied().collect();
+        for (id, message) in self.iter() {
+            counts.add(message);
+            assert_eq!(self.find(message.handle), Some(id), "a message is in hand twice");
+            match message.stage {
+                Stage::Ready => assert!(listed.contains(&id), "a ready message is on no list"),
+                Stage::Waiting(until) => assert!(self.timers.contains(&(until, id)), "a waiting message has no timer"),
+                _ => {}
+            }
         }
+        assert_eq!(counts, self.counts);
+        assert_eq!(self.ids.len(), self.messages.len());
     }
 }

@@ -4,257 +4,288 @@
 //! the messages that follow are parked in the retry queue, in order, so that they take no memory and hold up no
 //! other key. When the rejected one is gone the parked ones are sent, and when none is left the key is free again.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
-use waystation_queue::{Queue, Record, RetrySubject, RetrySubjects};
+use waystation_queue::{Inventory, Queue, StoredMessage};
 
-use super::claimed::{Item, Move, Slot, Stage};
-use super::{Action, Id, Schedule, Settled};
+use super::claimed::Claimed;
+use super::message::{Message, Move, Stage};
+use super::protocol::{Id, Key, KeySearch, Rules};
 
-/// Each blocked key takes a little memory. Beyond this many, the retry queue counts as full.
-const MOST_BLOCKED: usize = 50_000;
+/// The list of keys to look up may hold this many repeats, beyond one for each blocked key, before it is tidied.
+const SPARE_LOOKUPS: usize = 64;
 
+/// The lines and the blocked keys.
 #[derive(Default)]
-pub(super) struct Keys {
-    lines: HashMap<u128, VecDeque<Id>>,
-    blocked: HashMap<u128, BlockedKey>,
-    /// Keys whose state may be `Unknown`.
-    to_look: VecDeque<u128>,
+pub(super) struct Ordering {
+    lines: HashMap<Key, VecDeque<Id>>,
+    blocked: HashMap<Key, BlockedKey>,
+    /// Every key that is `Unknown` and whose line is not busy is listed here. So are others, which are passed over.
+    to_look_up: VecDeque<Key>,
 }
 
 /// Where a blocked key stands with its messages in the retry queue.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum BlockedKey {
-    /// Its rejected message waits on a step.
+    /// Its rejected message waits on a backoff step.
     Rejected,
+    /// Its next message must be looked up.
     Unknown(Lookup),
+    /// Its next message is being looked up.
     Looking(Lookup),
-    /// This message from the retry queue is held.
+    /// Its next message is in hand.
     Active(Id),
 }
 
+/// What is known before a key's next message is looked up.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Lookup {
     /// A parked message has just gone, so there is no rejected one.
-    Behind,
-    /// The rejected one has just gone. A crash may have left a twin of it, which need not wait.
+    AfterParked,
+    /// The rejected message has just gone. A crash may have left a twin of it, which need not wait.
     AfterRejected,
+    /// Nothing is known.
     Everywhere,
 }
 
-/// When a rejected message that is due may be taken up.
-pub(super) enum Turn {
-    Now,
-    Soon,
-    /// A look for its key will find it.
-    Elsewhere,
+/// Where a message has gone, as far as its key is concerned.
+#[derive(Clone, Copy)]
+pub(super) enum Departure {
+    /// It is now the key's rejected message, on a backoff step.
+    Rejected,
+    /// It had been stored as the key's rejected message before, and that copy may have moved on since.
+    RejectedBefore,
+    /// It was finished, parked or let go.
+    Other,
 }
 
-impl Keys {
-    pub(super) fn blocked(&self) -> usize {
+/// When a rejected message that is due may be taken in hand.
+pub(super) enum Turn {
+    Now,
+    /// Its key is in the middle of a move or a lookup.
+    Soon,
+    /// A lookup of its key will find it.
+    ByLookup,
+}
+
+/// What a lookup calls for.
+pub(super) enum Finding {
+    Nothing,
+    /// The message that was found is the key's next.
+    TakeUp,
+    /// The key's rejected message waits on a backoff step.
+    WaitsOnStep,
+    /// The key is free. If the first in its line was about to be parked, it is named here, and must be `Behind` again.
+    Free(Option<Id>),
+}
+
+impl Ordering {
+    pub(super) fn blocked_keys(&self) -> usize {
         self.blocked.len()
     }
 
-    pub(super) fn is_blocked(&self, key: u128) -> bool {
+    pub(super) fn is_blocked(&self, key: Key) -> bool {
         self.blocked.contains_key(&key)
     }
 
-    pub(super) fn is_known(&self, key: u128) -> bool {
+    /// Whether the key is blocked or has a line.
+    pub(super) fn is_known(&self, key: Key) -> bool {
         self.is_blocked(key) || self.lines.contains_key(&key)
     }
 
-    pub(super) fn has_room_for(&self, key: u128) -> bool {
-        self.blocked.len() < MOST_BLOCKED || self.is_blocked(key)
+    /// Whether the limit on blocked keys allows this one to be blocked.
+    pub(super) fn may_block(&self, key: Key, rules: &Rules) -> bool {
+        self.blocked.len() < rules.most_blocked_keys || self.is_blocked(key)
     }
 
-    fn first(&self, key: u128) -> Option<Id> {
-        self.lines.get(&key)?.front().copied()
+    /// No message is parked during a lookup, or the lookup could find nothing and free the key just before it lands.
+    pub(super) fn may_park(&self, key: Key) -> bool {
+        !matches!(self.blocked.get(&key), Some(BlockedKey::Looking(_)))
     }
 
-    fn look_for(&mut self, key: u128, look: Lookup) {
-        self.blocked.insert(key, BlockedKey::Unknown(look));
-        self.to_look.push_back(key);
-    }
-}
-
-impl Schedule {
-    fn key_in_queue(&self, id: Id) -> Option<u128> {
-        self.held.table.get(id).filter(|item| item.queue == Queue::Queue)?.key
+    /// Puts a message at the back of its key's line.
+    pub(super) fn join(&mut self, id: Id, key: Key) {
+        self.lines.entry(key).or_default().push_back(id);
     }
 
-    pub(super) fn join_line(&mut self, id: Id) {
-        if let Some(key) = self.key_in_queue(id) {
-            self.held.keys.lines.entry(key).or_default().push_back(id);
+    /// Moves a message that stands in its key's line to the back.
+    pub(super) fn rejoin(&mut self, id: Id, key: Key) {
+        self.leave_line(id, key);
+        self.join(id, key);
+    }
+
+    /// Something about a key has changed. Returns the first in its line, if that has been waiting for its turn.
+    pub(super) fn advance(&mut self, key: Key, claimed: &Claimed) -> Option<Id> {
+        let is_unknown = matches!(self.blocked.get(&key), Some(BlockedKey::Unknown(_)));
+        if is_unknown && self.to_look_up.back() != Some(&key) {
+            self.to_look_up.push_back(key);
         }
+        self.first_in_line(key).filter(|&id| claimed.stage(id) == Some(Stage::Behind))
     }
 
-    /// Lets a message from the queue go, at once or in its turn.
-    pub(super) fn enter_line(&mut self, id: Id) {
-        self.join_line(id);
-        match self.key_in_queue(id) {
-            Some(key) => self.advance(key),
-            None => self.release(id),
+    /// A message with this key is no longer in hand.
+    pub(super) fn departed(&mut self, id: Id, key: Key, message: &Message, departure: Departure) {
+        if message.line().is_some() {
+            self.leave_line(id, key);
         }
-    }
-
-    /// A message that was fetched to be cancelled joined its line early. Now that it is claimed, it gets its place.
-    pub(super) fn requeue_if_cancelled(&mut self, id: Id) {
-        if let Some(key) = self.key_in_queue(id).filter(|_| self.held.table.get(id).is_some_and(|item| item.cancelled))
-        {
-            self.held.keys.lines.entry(key).or_default().retain(|&other| other != id);
-            self.join_line(id);
-            self.advance(key);
-        }
-    }
-
-    pub(super) fn step_back(&mut self, id: Id) {
-        self.held.table.set_stage(id, Stage::Behind);
-    }
-
-    pub(super) fn advance_line_of(&mut self, id: Id) {
-        if let Some(key) = self.key_in_queue(id) {
-            self.advance(key);
-        }
-    }
-
-    fn advance(&mut self, key: u128) {
-        if matches!(self.held.keys.blocked.get(&key), Some(BlockedKey::Unknown(_)))
-            && self.held.keys.to_look.back() != Some(&key)
-        {
-            self.held.keys.to_look.push_back(key);
-        }
-        if let Some(first) = self.held.keys.first(key).filter(|&id| self.held.table.stage(id) == Some(Stage::Behind)) {
-            self.release(first);
-        }
-    }
-
-    /// No message is parked during a look, or the look could find nothing and free the key just before it lands.
-    pub(super) fn may_park(&self, id: Id) -> bool {
-        let aside = self.key_in_queue(id).and_then(|key| self.held.keys.blocked.get(&key));
-        !matches!(aside, Some(BlockedKey::Looking(_)))
-    }
-
-    /// Takes a message that has gone out of its key's state. `shelved` is set if it is now the key's rejected one.
-    pub(super) fn leave_line(&mut self, id: Id, item: &Item, shelved: Option<Settled>) {
-        let Some(key) = item.key else { return };
-        let keys = &mut self.held.keys;
-        if let Some(line) = keys.lines.get_mut(&key).filter(|_| item.queue == Queue::Queue) {
-            if line.pop_front_if(|first| *first == id).is_none() {
-                line.retain(|&other| other != id);
+        match (departure, self.blocked.get(&key).copied()) {
+            (Departure::Rejected, _) => {
+                self.blocked.insert(key, BlockedKey::Rejected);
             }
-            if line.is_empty() {
-                keys.lines.remove(&key);
+            (Departure::RejectedBefore, _) => self.look_up(key, Lookup::Everywhere),
+            (Departure::Other, Some(BlockedKey::Active(active))) if active == id => {
+                let was_parked = message.notes.history.errors == 0;
+                self.look_up(key, if was_parked { Lookup::AfterParked } else { Lookup::AfterRejected });
             }
-        }
-        match (shelved, keys.blocked.get(&key).copied()) {
-            (Some(Settled::Done), _) => _ = keys.blocked.insert(key, BlockedKey::Rejected),
-            (Some(_), _) => keys.look_for(key, Lookup::Everywhere),
-            (None, Some(BlockedKey::Active(active))) if active == id => {
-                let was_parked = item.notes.history.errors == 0;
-                keys.look_for(key, if was_parked { Lookup::Behind } else { Lookup::AfterRejected });
+            // A cancellation has taken one of the key's messages, which may be the rejected one.
+            (Departure::Other, Some(BlockedKey::Rejected)) if message.handle.queue() == Queue::Retry => {
+                self.look_up(key, Lookup::Everywhere);
             }
-            (None, Some(BlockedKey::Rejected)) if item.queue == Queue::Retry => keys.look_for(key, Lookup::Everywhere),
-            _ => {}
+            (Departure::Other, _) => {}
         }
-        self.advance(key);
     }
 
-    /// Whether the first in a key's line is doing anything that a message from the retry queue must not overlap.
-    fn line_is_busy(&self, key: u128) -> bool {
-        self.held.keys.first(key).and_then(|id| self.held.table.get(id)).is_some_and(|item| match item.stage() {
-            Stage::Behind | Stage::ToMove(Move::Park) => false,
-            Stage::Waiting(_) => !item.stuck,
-            _ => true,
-        })
+    /// A key's next message has been taken in hand from the retry queue.
+    pub(super) fn taken_up(&mut self, id: Id, key: Key) {
+        self.blocked.insert(key, BlockedKey::Active(id));
     }
 
-    pub(super) fn start_looks(&mut self) {
-        while let Some(&key) = self.held.keys.to_look.front() {
-            if let Some(&BlockedKey::Unknown(look)) =
-                self.held.keys.blocked.get(&key).filter(|_| !self.line_is_busy(key))
+    /// The next key to look up. The caller answers with [`Self::lookup_started`] or [`Self::lookups_put_off`].
+    pub(super) fn next_lookup(&mut self, claimed: &Claimed) -> Option<(Key, KeySearch)> {
+        loop {
+            let key = *self.to_look_up.front()?;
+            if let Some(&BlockedKey::Unknown(lookup)) = self.blocked.get(&key)
+                && !self.line_is_busy(key, claimed)
             {
-                if !(self.has_room_for_retry() && self.start_read(Action::Lookup(key, look != Lookup::Behind))) {
-                    // Each key is listed again whenever it changes, so repeats pile up while looks cannot start.
-                    if self.held.keys.to_look.len() > 2 * self.held.keys.blocked.len() + 64 {
-                        let mut seen = std::collections::HashSet::new();
-                        self.held.keys.to_look.retain(|key| seen.insert(*key));
-                    }
-                    return;
-                }
-                self.held.keys.blocked.insert(key, BlockedKey::Looking(look));
+                let search =
+                    if lookup == Lookup::AfterParked { KeySearch::Parked } else { KeySearch::RejectedOrParked };
+                return Some((key, search));
             }
-            self.held.keys.to_look.pop_front();
+            self.to_look_up.pop_front();
         }
     }
 
-    pub(super) fn looked(&mut self, key: u128, record: Option<Record>) {
-        self.held.reads -= 1;
-        let Some(&BlockedKey::Looking(look)) = self.held.keys.blocked.get(&key) else { return self.advance(key) };
-        match record {
-            Some(record) if self.knows(Queue::Retry, &record) => self.held.keys.look_for(key, look),
-            Some(record)
-                if look == Lookup::Everywhere && record.envelope.history.as_ref().is_some_and(|h| h.errors > 0) =>
-            {
-                self.held.keys.blocked.insert(key, BlockedKey::Rejected);
-                self.held.steps.rewind([true; RetrySubject::STEPS]);
-            }
-            Some(record) => self.take_up(record),
-            None => {
-                self.held.keys.blocked.remove(&key);
-                if let Some(first) = self.held.keys.first(key).filter(|_| !self.line_is_busy(key)) {
-                    self.step_back(first);
-                }
-            }
+    pub(super) fn lookup_started(&mut self, key: Key) {
+        if let Some(&BlockedKey::Unknown(lookup)) = self.blocked.get(&key) {
+            self.blocked.insert(key, BlockedKey::Looking(lookup));
         }
-        self.advance(key);
     }
 
-    pub(super) fn turn_of_rejected(&mut self, key: u128) -> Turn {
-        let is_moving = |id| matches!(self.held.table.stage(id), Some(Stage::Moving(_)));
-        match self.held.keys.blocked.get(&key).copied() {
+    /// No lookup can start now. A key is listed again whenever it changes, so this clears out the repeats.
+    pub(super) fn lookups_put_off(&mut self) {
+        if self.to_look_up.len() > 2 * self.blocked.len() + SPARE_LOOKUPS {
+            let mut seen = HashSet::new();
+            self.to_look_up.retain(|key| seen.insert(*key));
+        }
+    }
+
+    /// A lookup has been answered.
+    pub(super) fn lookup_ended(&mut self, key: Key, found: Option<&StoredMessage>, claimed: &Claimed) -> Finding {
+        let Some(&BlockedKey::Looking(lookup)) = self.blocked.get(&key) else { return Finding::Nothing };
+        let Some(found) = found else {
+            self.blocked.remove(&key);
+            return Finding::Free(self.first_in_line(key).filter(|_| !self.line_is_busy(key, claimed)));
+        };
+        if claimed.knows(found.handle) {
+            self.look_up(key, lookup);
+            return Finding::Nothing;
+        }
+        let is_rejected = found.envelope.history.as_ref().is_some_and(|history| history.errors > 0);
+        if is_rejected && lookup == Lookup::Everywhere {
+            self.blocked.insert(key, BlockedKey::Rejected);
+            return Finding::WaitsOnStep;
+        }
+        Finding::TakeUp
+    }
+
+    /// A rejected message with this key has been found due on its backoff step.
+    pub(super) fn turn_of_rejected(&mut self, key: Key, claimed: &Claimed) -> Turn {
+        let is_moving = |id| matches!(claimed.stage(id), Some(Stage::Moving(_)));
+        match self.blocked.get(&key).copied() {
             Some(BlockedKey::Rejected) => Turn::Now,
             Some(BlockedKey::Active(id)) if is_moving(id) => Turn::Soon,
-            Some(BlockedKey::Active(_)) => Turn::Elsewhere,
-            Some(BlockedKey::Unknown(_)) => {
-                self.held.keys.look_for(key, Lookup::Everywhere);
-                Turn::Elsewhere
-            }
+            Some(BlockedKey::Active(_)) => Turn::ByLookup,
             Some(BlockedKey::Looking(_)) => Turn::Soon,
-            None if self.held.keys.first(key).is_some_and(is_moving) => Turn::Soon,
-            None => {
-                self.held.keys.look_for(key, Lookup::Everywhere);
-                Turn::Elsewhere
+            None if self.first_in_line(key).is_some_and(is_moving) => Turn::Soon,
+            None | Some(BlockedKey::Unknown(_)) => {
+                self.look_up(key, Lookup::Everywhere);
+                Turn::ByLookup
             }
         }
-    }
-
-    /// Holds a message from the retry queue, whose turn it is.
-    pub(super) fn take_up(&mut self, record: Record) {
-        let key = record.envelope.key;
-        let id = self.admit(Queue::Retry, Slot::Retry, record);
-        self.held.keys.blocked.extend(key.map(|key| (key, BlockedKey::Active(id))));
-        self.release(id);
     }
 
     /// Squares the blocked keys with what the retry queue held a moment ago.
-    pub(super) fn learn_keys(&mut self, retry_subjects: &RetrySubjects) {
-        let keys = &mut self.held.keys;
-        let unlisted = keys
-            .blocked
-            .iter()
-            .filter(|(key, aside)| **aside == BlockedKey::Rejected && !retry_subjects.rejected.contains(key));
-        unlisted
-            .map(|(key, _)| *key)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|key| keys.look_for(key, Lookup::Everywhere));
-        for &key in retry_subjects.rejected.iter().chain(&retry_subjects.behind) {
-            if !keys.is_known(key) {
-                if retry_subjects.rejected.contains(&key) {
-                    keys.blocked.insert(key, BlockedKey::Rejected);
-                } else {
-                    keys.look_for(key, Lookup::Everywhere);
-                }
+    pub(super) fn scanned(&mut self, inventory: &Inventory) {
+        // A key that the scan does not list is looked up, and not freed: the scan may be stale or cut short.
+        let rejected = self.blocked.iter().filter(|(_, state)| **state == BlockedKey::Rejected).map(|(key, _)| *key);
+        let mut unlisted: Vec<Key> = rejected.filter(|key| !inventory.rejected_keys.contains(key)).collect();
+        // Sorting makes a simulation repeatable.
+        unlisted.sort_unstable();
+        for key in unlisted {
+            self.look_up(key, Lookup::Everywhere);
+        }
+        for &key in &inventory.rejected_keys {
+            if !self.is_known(key) {
+                self.blocked.insert(key, BlockedKey::Rejected);
+            }
+        }
+        for &key in &inventory.parked_keys {
+            if !self.is_known(key) {
+                self.look_up(key, Lookup::Everywhere);
+            }
+        }
+    }
+
+    fn look_up(&mut self, key: Key, lookup: Lookup) {
+        self.blocked.insert(key, BlockedKey::Unknown(lookup));
+        self.to_look_up.push_back(key);
+    }
+
+    fn first_in_line(&self, key: Key) -> Option<Id> {
+        self.lines.get(&key)?.front().copied()
+    }
+
+    fn leave_line(&mut self, id: Id, key: Key) {
+        let Some(line) = self.lines.get_mut(&key) else { return };
+        if line.pop_front_if(|first| *first == id).is_none() {
+            line.retain(|&other| other != id);
+        }
+        if line.is_empty() {
+            self.lines.remove(&key);
+        }
+    }
+
+    /// Whether the first in a key's line is doing anything that a message from the retry queue must not overlap.
+    fn line_is_busy(&self, key: Key, claimed: &Claimed) -> bool {
+        let Some(first) = self.first_in_line(key).and_then(|id| claimed.get(id)) else { return false };
+        match first.stage {
+            Stage::Behind | Stage::ToMove(Move::Park) => false,
+            Stage::Waiting(_) => first.obstacle.is_none(),
+            _ => true,
+        }
+    }
+
+    /// Panics unless the lines and the blocked keys agree with the messages in hand.
+    #[cfg(test)]
+    pub(super) fn check_invariants(&self, claimed: &Claimed) {
+        let mut in_lines = 0;
+        for (&key, line) in &self.lines {
+            in_lines += line.len();
+            for (place, &id) in line.iter().enumerate() {
+                let message = claimed.get(id).expect("a line names only messages in hand");
+                assert_eq!(message.line(), Some(key));
+                let may_act = place == 0 || message.cancelled;
+                assert!(may_act || message.stage == Stage::Behind, "{:?} out of turn", message.stage);
+            }
+        }
+        let keyed = claimed.iter().filter(|(_, message)| message.line().is_some());
+        assert_eq!(keyed.count(), in_lines, "a message is not in its key's line");
+        for (_, message) in claimed.iter() {
+            assert!(message.stage != Stage::Behind || message.line().is_some(), "a message is behind nothing");
+        }
+        for (&key, state) in &self.blocked {
+            if let BlockedKey::Active(id) = *state {
+                assert_eq!(claimed.get(id).and_then(|message| message.key), Some(key), "a key waits for nothing");
             }
         }
     }

@@ -1,199 +1,126 @@
 //! Claiming messages from the queue, within the limits on their number and their bytes.
 
-use std::time::Duration;
+use waystation_queue::{Cursor, Lane, Pull, PullEnd, StoredMessage};
 
-use waystation_queue::{Lane, Pull, Queue, Record};
+use super::circuit::Circuit;
+use super::claimed::Claimed;
+use super::context::Context;
+use super::memory::{Memory, Need};
+use super::message::Source;
+use super::protocol::{Action, Rules};
 
-use super::claimed::{Move, Slot, Stage};
-use super::{Action, Id, Schedule};
-
-/// One pull's bytes, unless a message is larger. Many workers share a connection, which must not be flooded.
-const PULL_BYTES: usize = 1 << 20;
+/// The most bytes in one pull, unless a message is larger. Many workers share a connection, which must not be flooded.
+const LARGEST_PULL: usize = 1 << 20;
 const SMALLEST_PULL: usize = 16 << 10;
-const MEMORY_RETRY: Duration = Duration::from_millis(50);
 
+/// The pulls on the queue's two lanes.
 #[derive(Default)]
-pub(super) struct Intake {
+pub(super) struct Prefetch {
     lanes: [LaneState; 2],
     /// The queue has had non-durable copies.
-    pub has_once: bool,
-    /// Every durable message up to this sequence is held or finished.
-    pub fed_to: u64,
+    has_once: bool,
+    /// Every durable message before this cursor is in hand or finished.
+    claimed_until: Cursor,
 }
 
 #[derive(Default)]
 struct LaneState {
-    /// The bytes that the pull under way may still bring.
-    pulling: Option<usize>,
+    is_pulling: bool,
+    /// How many messages the pull under way has brought.
     received: usize,
-    /// How many pulls in a row the next message has been too large for.
+    /// How many pulls in a row have brought nothing, because the next message was too large for them.
     oversize_pulls: u32,
 }
 
-impl Intake {
-    pub(super) fn ended(&mut self, lane: Lane, too_large: bool) {
+impl Prefetch {
+    /// Every durable message before this cursor is in hand or finished.
+    pub(super) fn claimed_until(&self) -> Cursor {
+        self.claimed_until
+    }
+
+    /// The queue may have non-durable copies, so their lane must be pulled even if the destination is durable.
+    pub(super) fn expect_once_copies(&mut self) {
+        self.has_once = true;
+    }
+
+    /// A pull has brought a message.
+    pub(super) fn received(&mut self, lane: Lane, stored: &StoredMessage, memory: &mut Memory) {
+        self.lanes[lane as usize].received += 1;
+        memory.pull_brought(lane, stored.envelope.size());
+        if lane == Lane::Durable {
+            self.claimed_until = stored.handle.cursor().after();
+        }
+    }
+
+    pub(super) fn pull_ended(&mut self, lane: Lane, end: PullEnd, memory: &mut Memory) {
         let state = &mut self.lanes[lane as usize];
-        let oversize_pulls = if too_large && state.received == 0 { state.oversize_pulls + 1 } else { 0 };
+        let was_too_small = end == PullEnd::NextTooLarge && state.received == 0;
+        let oversize_pulls = if was_too_small { state.oversize_pulls.saturating_add(1) } else { 0 };
         *state = LaneState { oversize_pulls, ..LaneState::default() };
+        memory.pull_ended(lane);
+    }
+
+    /// Starts a pull on each lane that has room for one.
+    pub(super) fn start(&mut self, circuit: &Circuit, claimed: &Claimed, memory: &mut Memory, context: &mut Context) {
+        for lane in [Lane::Durable, Lane::Once] {
+            let gets_one_attempt = lane == Lane::Once && !context.rules.durable;
+            let is_in_use = lane == Lane::Durable || gets_one_attempt || self.has_once;
+            if !is_in_use || self.lanes[lane as usize].is_pulling {
+                continue;
+            }
+            // An offline destination's messages stay where they are, except for one to probe with.
+            let is_probed = circuit.is_offline() && !gets_one_attempt;
+            if is_probed && claimed.counts().of(lane.into()) > 0 {
+                continue;
+            }
+            let Some(mut pull) = self.size_pull(lane, claimed, memory, context) else { continue };
+            if is_probed {
+                pull.messages = 1;
+            }
+            self.lanes[lane as usize].is_pulling = true;
+            memory.pull_started(lane, pull.bytes);
+            context.ask(Action::Pull(lane, pull));
+        }
+    }
+
+    /// How much to pull, if it is time to.
+    fn size_pull(&self, lane: Lane, claimed: &Claimed, memory: &mut Memory, context: &mut Context) -> Option<Pull> {
+        let rules = &context.rules;
+        let counts = claimed.counts();
+        let room = room(lane, claimed, rules);
+        // Pulling only when half the window is free makes for fewer and larger pulls.
+        let is_running_low = counts.ready < rules.handlers() || lane == Lane::Once;
+        if room == 0 || !(is_running_low || room >= window(lane, claimed, rules) / 2) {
+            return None;
+        }
+        let share = memory.share();
+        let spare = share.saturating_sub(memory.bytes_held(claimed, rules)).min(LARGEST_PULL).min(share / 2);
+        let pull = match self.lanes[lane as usize].oversize_pulls {
+            0 if spare >= SMALLEST_PULL => return Some(Pull { messages: room, bytes: spare }),
+            0 => Pull { messages: room, bytes: SMALLEST_PULL },
+            failed => Pull { messages: 1, bytes: Pull::bytes_for_any(rules.largest_message, failed - 1) },
+        };
+        // Beyond its share, a worker takes only what an idle handler needs.
+        let lane_is_empty = counts.of(lane.into()) == 0;
+        if !lane_is_empty && counts.ready > 0 {
+            return None;
+        }
+        let need = if lane_is_empty || counts.bytes == 0 { Need::First } else { Need::More };
+        memory.try_borrow(need, pull.bytes, claimed, context).then_some(pull)
     }
 }
 
-impl Schedule {
-    pub(super) fn bytes_held(&self) -> usize {
-        let pulling: usize = self.held.intake.lanes.iter().filter_map(|lane| lane.pulling).sum();
-        self.held.table.counts().bytes + self.held.reads * self.rules.largest + pulling
-    }
+/// How many more messages may be claimed from a lane.
+pub(super) fn room(lane: Lane, claimed: &Claimed, rules: &Rules) -> usize {
+    window(lane, claimed, rules).saturating_sub(claimed.counts().of(lane.into()))
+}
 
-    /// Finds memory for one more body, by dropping idle ones if need be.
-    pub(super) fn make_room(&mut self, bytes: usize) -> bool {
-        loop {
-            let counts = self.held.table.counts();
-            let in_use = counts.bytes + self.held.reads * self.rules.largest;
-            // A pull that may never bring anything must not make a worker count as one that holds something.
-            let (held, more) = if in_use == 0 { (0, self.bytes_held() + bytes) } else { (self.bytes_held(), bytes) };
-            if counts.bodies + self.held.reads < self.rules.tuning.max_queue_size as usize
-                && self.account.ask(held, more)
-            {
-                return true;
-            }
-            if !self.held.table.unload_one() {
-                self.wake(self.now + MEMORY_RETRY);
-                return false;
-            }
-        }
-    }
-
-    /// Starts a read whose size is not known, if there is memory for the largest.
-    pub(super) fn start_read(&mut self, read: Action) -> bool {
-        let started = self.make_room(self.rules.largest);
-        if started {
-            self.held.reads += 1;
-            self.held.actions.push(read);
-        }
-        started
-    }
-
-    /// Reads an item's body again, if there is memory for it.
-    pub(super) fn start_reload(&mut self, id: Id, purpose: Option<Move>) -> bool {
-        let Some((queue, position, size)) = self.held.table.get(id).map(|item| (item.queue, item.position, item.size))
-        else {
-            return true;
-        };
-        let started = self.make_room(size);
-        if started {
-            self.held.table.set_stage(id, Stage::Loading(purpose));
-            self.held.actions.push(Action::Reload(id, queue, position.sequence));
-        }
-        started
-    }
-
-    pub(super) fn reloaded(&mut self, id: Id, record: Option<Record>) {
-        let Some(item) = self.held.table.get(id) else { return };
-        let Stage::Loading(purpose) = item.stage() else { return };
-        let Some(record) = record.filter(|record| record.position == item.position) else { return self.vanished(id) };
-        self.held.table.set_body(id, Some(record.envelope));
-        match purpose {
-            Some(purpose) => self.plan_move(id, purpose),
-            None => self.make_ready(id, true),
-        }
-    }
-
-    pub(super) fn window_is_full(&self) -> bool {
-        self.room() == 0
-    }
-
-    /// The lanes share the window, but neither can take it all from the other.
-    fn window(&self, lane: Lane) -> usize {
-        let window = self.rules.tuning.window();
-        let other = if lane == Lane::Once { Slot::Durable } else { Slot::Once };
-        window.saturating_sub(self.held.table.counts().of(other)).max(window.div_ceil(2))
-    }
-
-    fn room(&self) -> usize {
-        self.window(Lane::Durable).saturating_sub(self.held.table.counts().of(Slot::Durable))
-    }
-
-    pub(super) fn start_pulls(&mut self) {
-        let counts = self.held.table.counts();
-        // An offline destination's messages stay where they are, but for enough to probe with.
-        if !self.health.is_offline() {
-            self.start_pull(Lane::Durable, usize::MAX);
-        } else if counts.of(Slot::Durable) == 0 {
-            self.start_pull(Lane::Durable, 1);
-        }
-        if !self.rules.durable || (self.held.intake.has_once && !self.health.is_offline()) {
-            self.start_pull(Lane::Once, usize::MAX);
-        } else if self.held.intake.has_once && self.held.table.counts().of(Slot::Once) == 0 {
-            self.start_pull(Lane::Once, 1);
-        }
-    }
-
-    fn start_pull(&mut self, lane: Lane, most: usize) {
-        let (counts, state, window) =
-            (self.held.table.counts(), &self.held.intake.lanes[lane as usize], self.window(lane));
-        let room = window.saturating_sub(counts.of(lane.into()));
-        let running_low = counts.ready < self.rules.tuning.handlers as usize || lane == Lane::Once;
-        if state.pulling.is_some() || room == 0 || !(running_low || room >= window / 2) {
-            return;
-        }
-        let (held, oversize_pulls, is_large) = (self.bytes_held(), state.oversize_pulls, state.oversize_pulls > 0);
-        let spare = self.account.share().saturating_sub(held).min(PULL_BYTES).min(self.account.share() / 2);
-        let pull = if is_large || spare < SMALLEST_PULL {
-            // Beyond its share a worker takes only what an idle handler needs.
-            let bytes =
-                if is_large { Pull::bytes_for_any(self.rules.largest, oversize_pulls - 1) } else { SMALLEST_PULL };
-            let has_none = counts.of(lane.into()) == 0;
-            if !(has_none || running_low && counts.ready == 0) {
-                return;
-            }
-            let (held, more) = if has_none || counts.bytes == 0 { (0, held + bytes) } else { (held, bytes) };
-            if !self.account.ask(held, more) {
-                return self.wake(self.now + MEMORY_RETRY);
-            }
-            Pull { messages: if is_large { 1 } else { room.min(most) }, bytes }
-        } else {
-            Pull { messages: room.min(most), bytes: spare }
-        };
-        self.held.intake.lanes[lane as usize].pulling = Some(pull.bytes);
-        self.held.actions.push(Action::Pull(lane, pull));
-    }
-
-    pub(super) fn fed(&mut self, lane: Lane, record: Record) {
-        let state = &mut self.held.intake.lanes[lane as usize];
-        state.received += 1;
-        state.pulling = state.pulling.map(|bytes| bytes.saturating_sub(record.envelope.size()));
-        if lane == Lane::Durable {
-            self.held.intake.fed_to = record.position.sequence;
-        }
-        if let Some(id) = self.held.table.find(Queue::Queue, record.position) {
-            let was_extra = self.held.table.update(id, |item| {
-                item.receipt = record.receipt;
-                item.slot() == Slot::Extra
-            });
-            if was_extra == Some(true) {
-                self.held.table.set_slot(id, lane.into());
-                self.requeue_if_cancelled(id);
-            }
-        } else if self.recent.has(Queue::Queue, record.position) {
-            self.held.actions.extend(record.receipt.map(Action::Acknowledge));
-        } else {
-            let id = self.admit(Queue::Queue, lane.into(), record);
-            let is_crowded =
-                self.held.table.counts().bodies + self.held.reads > self.rules.tuning.max_queue_size as usize;
-            if is_crowded || self.rules.halted || (self.health.is_offline() && lane == Lane::Durable) {
-                self.held.table.set_body(id, None);
-            }
-            self.enter_line(id);
-        }
-    }
-
-    pub(super) fn admit(&mut self, queue: Queue, slot: Slot, record: Record) -> Id {
-        let notes = if self.remembered.is_empty() { None } else { self.remembered.remove(&(queue, record.position)) };
-        self.held.table.insert(queue, slot, record, notes)
-    }
-
-    /// Whether a record that a read has returned is held already, or was finished while the read was under way.
-    pub(super) fn knows(&self, queue: Queue, record: &Record) -> bool {
-        self.held.table.find(queue, record.position).is_some() || self.recent.has(queue, record.position)
-    }
+/// A lane's part of the window. The lanes share it, but neither can take more than half from the other.
+fn window(lane: Lane, claimed: &Claimed, rules: &Rules) -> usize {
+    let whole = rules.tuning.window();
+    let other = match lane {
+        Lane::Durable => Source::Once,
+        Lane::Once => Source::Durable,
+    };
+    whole.saturating_sub(claimed.counts().of(other)).max(whole.div_ceil(2))
 }

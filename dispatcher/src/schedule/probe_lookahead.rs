@@ -1,84 +1,111 @@
-//! Finding a message to probe with, once all the claimed ones have failed. They may be at fault themselves, and
-//! must not keep a healthy destination offline. The scout reads ahead in the queue, and claims nothing.
+//! Finding a message to probe with, once all the claimed ones have failed.
+//!
+//! The claimed messages may be at fault themselves, and must not keep a healthy destination offline. So this part
+//! reads ahead in the queue for one that has not been tried. It claims nothing.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use waystation_queue::{Queue, Record, Timestamp};
+use waystation_queue::{Cursor, Lane, StoredMessage, Timestamp};
 
-use super::claimed::Slot;
-use super::{Action, Id, Schedule};
+use super::circuit::Circuit;
+use super::claimed::{Claimed, ReadyList};
+use super::context::Context;
+use super::memory::Memory;
+use super::message::Source;
+use super::ordering::Ordering;
+use super::prefetch::{self, Prefetch};
+use super::protocol::{Action, Id, Key};
 
-/// How many of its finds are kept to probe with again.
+/// How many of the messages that were read ahead are kept to probe with again.
 const MOST_KEPT: usize = 4;
+/// Reading ahead stops once this many keys have been passed over.
 const MOST_PASSED_KEYS: usize = 10_000;
+/// The longest wait after finding the end of the queue.
 const REST: Duration = Duration::from_secs(1);
 
+/// How far the queue has been read ahead.
 #[derive(Default)]
-pub(super) struct Scout {
-    cursor: u64,
-    /// Keys with a message behind the cursor that is not held, so that no later one of them may go.
-    passed: HashSet<u128>,
-    reading: bool,
+pub(super) struct ProbeLookahead {
+    /// Where the next read starts. It is empty until the first read of an outage.
+    cursor: Option<Cursor>,
+    /// The keys that have a message before the cursor which is not in hand. No later message of theirs may go.
+    passed_keys: HashSet<Key>,
+    is_reading: bool,
     resting_until: Timestamp,
 }
 
-impl Scout {
-    pub(super) fn pass(&mut self, key: Option<u128>) {
-        self.passed.extend(key);
+impl ProbeLookahead {
+    /// A message with this key stays in the queue and is not in hand.
+    pub(super) fn pass(&mut self, key: Key) {
+        self.passed_keys.insert(key);
     }
-}
 
-impl Schedule {
-    pub(super) fn start_scouting(&mut self) {
-        if self.held.scout.reading {
+    /// Asks for the next message, if the destination is doubted and there is no untried one to probe it with.
+    pub(super) fn start(
+        &mut self,
+        circuit: &Circuit,
+        prefetch: &Prefetch,
+        claimed: &mut Claimed,
+        memory: &mut Memory,
+        context: &mut Context,
+    ) {
+        if self.is_reading {
             return;
         }
-        if !self.health.is_doubted() {
-            if self.held.scout.cursor > 0 {
-                self.held.scout = Scout::default();
+        if !circuit.is_doubted() {
+            if self.cursor.is_some() {
+                *self = Self::default();
             }
             return;
         }
-        let is_needed = (self.health.is_offline() || self.window_is_full()) && !self.rules.one_key;
-        let has_room =
-            self.held.table.counts().of(Slot::Extra) <= MOST_KEPT && self.held.scout.passed.len() < MOST_PASSED_KEYS;
-        if !is_needed || !has_room || self.held.table.counts().loading > 0 || self.has_untried() {
+        let no_more_is_claimed = circuit.is_offline() || prefetch::room(Lane::Durable, claimed, &context.rules) == 0;
+        let has_room = claimed.counts().of(Source::Ahead) <= MOST_KEPT && self.passed_keys.len() < MOST_PASSED_KEYS;
+        let has_candidate = claimed.counts().loading_to_send > 0 || claimed.first_ready(ReadyList::Untried).is_some();
+        if !no_more_is_claimed || context.rules.one_key || !has_room || has_candidate {
             return;
         }
-        if self.held.scout.resting_until > self.now {
-            return self.wake(self.held.scout.resting_until);
+        if self.resting_until > context.now {
+            context.wake_at(self.resting_until);
+            return;
         }
-        self.held.scout.cursor = self.held.scout.cursor.max(self.held.intake.fed_to + 1);
-        self.held.scout.reading = self.start_read(Action::Scout(self.held.scout.cursor));
+        let from = self.cursor.unwrap_or_default().max(prefetch.claimed_until());
+        self.cursor = Some(from);
+        self.is_reading = memory.try_read(Action::ReadAhead(from), claimed, context);
     }
 
-    pub(super) fn scouted(&mut self, record: Option<Record>) {
-        self.held.reads -= 1;
-        self.held.scout.reading = false;
-        let Some(record) = record else {
-            self.held.scout.resting_until = self.now + REST.min(self.health.probe_delay(&self.rules) / 2);
-            return;
-        };
-        self.held.scout.cursor = record.position.sequence + 1;
-        let key = record.envelope.key;
-        // Anything else that the feed has reached is finished, however long ago.
-        if self.knows(Queue::Queue, &record) || record.position.sequence <= self.held.intake.fed_to {
-            return;
-        }
-        if key.is_some_and(|key| self.held.keys.is_known(key) || self.held.scout.passed.contains(&key)) {
-            return self.held.scout.pass(key);
-        }
-        let id = self.admit(Queue::Queue, Slot::Extra, record);
-        self.enter_line(id);
+    /// A read has found the end of the queue.
+    pub(super) fn found_nothing(&mut self, circuit: &Circuit, context: &Context) {
+        self.is_reading = false;
+        self.resting_until = context.now + REST.min(circuit.probe_delay(&context.rules) / 2);
     }
 
-    /// Lets go of a find that has failed too, if enough are kept.
-    pub(super) fn dismiss_if_spare(&mut self, id: Id) {
-        let find = self.held.table.get(id).filter(|item| item.slot() == Slot::Extra).map(|item| item.key);
-        if let Some(key) = find.filter(|_| self.held.table.counts().of(Slot::Extra) > MOST_KEPT) {
-            self.held.scout.pass(key);
-            self.vanished(id);
+    /// A read has found a message. Returns it if it may be a probe.
+    pub(super) fn found(
+        &mut self,
+        stored: StoredMessage,
+        prefetch: &Prefetch,
+        ordering: &Ordering,
+        claimed: &Claimed,
+    ) -> Option<StoredMessage> {
+        self.is_reading = false;
+        self.cursor = Some(stored.handle.cursor().after());
+        // A message that a pull has reached is in hand or finished, however long ago.
+        if claimed.knows(stored.handle) || stored.handle.cursor() < prefetch.claimed_until() {
+            return None;
         }
+        if let Some(key) = stored.envelope.key
+            && (ordering.is_known(key) || self.passed_keys.contains(&key))
+        {
+            self.pass(key);
+            return None;
+        }
+        Some(stored)
     }
+}
+
+/// Whether a message that has just had an offline result was read ahead, and enough others are kept.
+pub(super) fn is_spare(id: Id, claimed: &Claimed) -> bool {
+    claimed.counts().of(Source::Ahead) > MOST_KEPT
+        && claimed.get(id).is_some_and(|message| message.source == Source::Ahead)
 }

@@ -4,19 +4,25 @@ use std::time::Duration;
 
 use waystation_crds::config::{Retries, Tuning};
 use waystation_queue::metrics::Dropped;
-use waystation_queue::{Envelope, Lane, Position, Pull, Queue, Receipt, Record, RetrySubjects, Timestamp};
+use waystation_queue::{
+    Claim, Cursor, Envelope, Inventory, Lane, MessageHandle, Pull, PullEnd, Queue, StoredMessage, Timestamp,
+};
 
-/// Names a message for as long as the schedule holds it. Later messages have higher ones.
+/// Names a message for as long as the schedule has it in hand. Later messages have higher ones.
 pub(crate) type Id = u64;
+
+/// The hash of an ordering key.
+pub(crate) type Key = u128;
 
 /// The part of a destination's config that decides anything.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rules {
     pub retries: Retries,
     pub tuning: Tuning,
+    /// Requests a second.
     pub rate_limit: Option<f64>,
     pub durable: bool,
-    /// Suspended, or without its credentials.
+    /// Nothing may be sent, because the destination is suspended or lacks its credentials.
     pub halted: bool,
     /// An ordered message is never given up.
     pub block_on_giveup: bool,
@@ -25,20 +31,40 @@ pub(crate) struct Rules {
     pub keep_dead_letters: bool,
     /// When the URL or the credentials last changed.
     pub retargeted: Timestamp,
-    /// The most that one stored message can take.
-    pub largest: usize,
+    /// The most bytes that one stored message can take.
+    pub largest_message: usize,
+    /// How many keys may wait behind a rejected message.
+    pub most_blocked_keys: usize,
 }
 
+impl Rules {
+    /// How many requests may be under way.
+    pub(crate) fn handlers(&self) -> usize {
+        self.tuning.handlers as usize
+    }
+
+    /// How many bodies may be in memory.
+    pub(crate) fn most_bodies(&self) -> usize {
+        self.tuning.max_queue_size as usize
+    }
+}
+
+/// What an attempt's result says about the message and the destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
+    /// The destination took the message.
     Success,
+    /// The destination gave no answer, or said that it cannot take messages now.
     Offline,
+    /// The destination rejected this message.
     Error,
 }
 
 impl Outcome {
+    /// The outcomes' names in metrics, logs and status.
     pub(crate) const LABELS: [&str; 3] = ["success", "offline", "error"];
 
+    /// This outcome's name.
     pub(crate) fn label(self) -> &'static str {
         Self::LABELS[self as usize]
     }
@@ -54,58 +80,85 @@ pub(crate) struct Attempt {
     pub retry_after: Option<Duration>,
 }
 
-/// Each but `Acknowledge` and `CountDrop` is answered by the [`Event`] that its comment names.
+/// What a schedule asks its worker to do.
 #[derive(Debug)]
 pub(crate) enum Action {
-    /// `Attempted`. The number counts from 1.
-    Send(Id, Envelope, u32),
-    /// Any number of `Fed`, and then `Pulled`.
+    /// Make a request. `number` counts a message's attempts from 1. Answer with [`Event::Attempted`], or with
+    /// [`Event::Unwanted`].
+    Send { id: Id, envelope: Envelope, number: u32 },
+    /// Claim messages from the queue. Answer with any number of [`Event::Claimed`], and then [`Event::PullEnded`].
     Pull(Lane, Pull),
-    /// `Reloaded`.
-    Reload(Id, Queue, u64),
-    /// `Read`: the first message on a backoff step, from a sequence on.
-    Read(usize, u64),
-    /// `Looked`: a key's rejected message, if asked for and there is one, and else the first one behind it.
-    Lookup(u128, bool),
-    /// `Scouted`: the first durable message in the queue, from a sequence on.
-    Scout(u64),
-    /// `Settled`.
+    /// Read a claimed message's body again. Answer with [`Event::Reloaded`].
+    Reload(Id, MessageHandle),
+    /// Read the first message on a backoff step. Answer with [`Event::StepRead`].
+    ReadStep { step: usize, from: Cursor },
+    /// Read a blocked key's next message from the retry queue. Answer with [`Event::KeyRead`].
+    ReadKey(Key, KeySearch),
+    /// Read the first durable message in the queue from a cursor on. Answer with [`Event::ReadAhead`].
+    ReadAhead(Cursor),
+    /// Take a message out of its queue. Answer with [`Event::Settled`].
     Settle(Id, Settlement),
-    Acknowledge(Receipt),
+    /// Ask for a message's removal. It needs no answer.
+    Acknowledge(MessageHandle, Claim),
+    /// Count a dropped message. It needs no answer.
     CountDrop(Dropped),
+    /// Tell whoever asked for an [`Event::Cancel`] how it ended. It needs no answer.
+    AnswerCancel(MessageHandle, Cancellation),
+}
+
+/// Where to look for a blocked key's next message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeySearch {
+    /// Its rejected message, or the first parked one if there is none.
+    RejectedOrParked,
+    /// Its first parked message.
+    Parked,
 }
 
 /// Store the copy, if there is one, and then remove the original.
 #[derive(Debug)]
 pub(crate) struct Settlement {
-    pub queue: Queue,
-    pub position: Position,
-    pub receipt: Option<Receipt>,
+    pub original: MessageHandle,
+    pub claim: Option<Claim>,
+    /// The next queue, and what to store there.
     pub copy: Option<(Queue, Envelope)>,
 }
 
+/// How a settlement ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Settled {
     Done,
     /// The copy had been stored before, and may have moved on since.
     DoneBefore,
-    /// There was no room for the copy, and the original stays.
-    Full,
+    /// The copy was not stored, and the original stays.
+    Refused(NoRoom),
 }
 
+/// Why a copy was not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NoRoom {
+    QueueFull,
+    /// The message was stored under a higher `max_payload` than NATS has now.
+    MessageTooLarge,
+}
+
+/// What a worker tells its schedule. A read that found nothing carries `None`.
 #[derive(Debug)]
 pub(crate) enum Event {
     Attempted(Id, Attempt),
-    Fed(Lane, Record),
-    /// Whether the next message was larger than the pull allowed.
-    Pulled(Lane, bool),
-    Reloaded(Id, Option<Record>),
-    Read(usize, Option<Record>),
-    Looked(u128, Option<Record>),
-    Scouted(Option<Record>),
+    /// No request was made, because the destination's filters do not want the message.
+    Unwanted(Id),
+    Claimed(Lane, StoredMessage),
+    PullEnded(Lane, PullEnd),
+    Reloaded(Id, Option<StoredMessage>),
+    StepRead(usize, Option<StoredMessage>),
+    KeyRead(Key, Option<StoredMessage>),
+    ReadAhead(Option<StoredMessage>),
     Settled(Id, Settled),
-    /// What the retry queue holds, and whether the queue has non-durable copies. The first must come before any poll.
-    Scanned(RetrySubjects, bool),
+    /// The worker has listed what the queues hold. A schedule starts nothing before the first scan.
+    Scanned(Inventory),
+    /// A user wants this waiting message to become a dead letter.
+    Cancel(StoredMessage),
 }
 
 /// How a cancellation ended.
@@ -114,5 +167,5 @@ pub(crate) enum Cancellation {
     Done,
     InFlight,
     Gone,
-    NoRoom,
+    NoRoom(NoRoom),
 }

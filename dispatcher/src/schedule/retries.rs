@@ -1,126 +1,240 @@
-//! Finding the retries that are due. On each backoff step arrival order is due order, so only its head is watched.
+//! When a retry is due, and when a message is given up.
+//!
+//! A rejected message waits in the retry queue, on the backoff step for its number of errors. All messages on a step
+//! wait equally long, so they fall due in the order in which they arrived. Only each step's head is watched.
 
 use std::time::Duration;
 
-use waystation_queue::{Queue, Record, RetrySubject, Timestamp};
+use waystation_queue::{BACKOFF_STEPS, Cursor, DeadReason, History, Queue, StoredMessage, Timestamp, backoff_step};
 
-use super::claimed::Slot;
-use super::ordering::Turn;
-use super::{Action, Schedule};
+use super::claimed::Claimed;
+use super::context::Context;
+use super::memory::Memory;
+use super::message::{Message, Move, Source};
+use super::poison::OfflineStreak;
+use super::protocol::{Action, Rules};
 
-/// How soon a head is read again when its key is in the middle of a move.
-const KEY_BUSY_RETRY: Duration = Duration::from_millis(10);
+/// A stored time that differs from NATS's by more than this was taken from a wrong clock.
+const CLOCK_TOLERANCE: Duration = Duration::from_mins(1);
 
-#[derive(Default)]
-pub(super) struct Steps {
-    steps: [Step; RetrySubject::STEPS],
-    /// Where the next round of reads starts, so that no step starves another.
-    turn: usize,
+/// An attempt that ended in an error.
+pub(super) struct Rejection {
+    pub started: Timestamp,
+    pub status: Option<u16>,
+    pub excerpt: String,
+}
+
+/// Adds an error to a message's history, and returns the move that it now owes.
+pub(super) fn record_rejection(message: &mut Message, rejection: Rejection, context: &Context) -> Move {
+    let history = &mut message.notes.history;
+    if history.errors == 0 {
+        history.first_error = context.now;
+    }
+    history.errors = history.errors.saturating_add(1);
+    history.last_attempt = context.now;
+    history.status = rejection.status;
+    history.excerpt = rejection.excerpt;
+
+    let is_out_of_time = rejection.started.since(history.first_error) >= context.rules.retries.error_giveup;
+    let blocks_its_key = message.key.is_some() && context.rules.block_on_giveup;
+    let owed = if is_out_of_time && !blocks_its_key { Move::DeadLetter(DeadReason::GaveUp) } else { Move::ToRetry };
+    message.notes.owed_move = Some(owed);
+    message.notes.offline_streak = OfflineStreak::default();
+    owed
+}
+
+/// Mends the times of a rejected message that was stored by a pod with a wrong clock, as the first release could.
+///
+/// A message enters the retry queue just after its last attempt, and NATS knows when that was. A message that had to
+/// wait for room looks like one from a clock that is behind. So a correction never brings a give-up forward.
+pub(super) fn correct_clock(stored: &mut StoredMessage) {
+    let Some(history) = stored.envelope.history.as_mut() else { return };
+    if history.errors == 0 || stored.handle.queue() != Queue::Retry {
+        return;
+    }
+    let stored_at = stored.handle.stored_at();
+    let behind = stored_at.since(history.last_attempt);
+    let ahead = history.last_attempt.since(stored_at);
+    if behind.max(ahead) > CLOCK_TOLERANCE {
+        history.last_attempt = stored_at;
+        history.first_error = history.first_error + behind;
+    }
+    history.first_error = history.first_error.min(history.last_attempt);
+}
+
+/// Retries take at most one place for each handler, so that they cannot crowd out new messages.
+pub(super) fn has_room_for_retry(claimed: &Claimed, memory: &Memory, rules: &Rules) -> bool {
+    claimed.counts().of(Source::Retry) + memory.reads() < rules.handlers()
+}
+
+/// What a message's next attempt is timed from.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct LastError {
+    at: Timestamp,
+    /// How many errors the message has had.
+    number: u32,
+}
+
+impl From<&History> for LastError {
+    fn from(history: &History) -> Self {
+        Self { at: history.last_attempt, number: history.errors }
+    }
+}
+
+/// What a read of a step has found, and what became of it.
+pub(super) enum StepHead {
+    Empty,
+    /// The head is not due yet.
+    NotDue(LastError),
+    /// The head cannot be taken before this time, because its key is in the middle of a move.
+    BusyUntil(Timestamp),
+    /// The message at this cursor is dealt with, so the next one is the head.
+    Passed(Cursor),
+}
+
+/// Watches the backoff steps.
+pub(super) struct Retries {
+    steps: [Step; BACKOFF_STEPS],
+    /// The step at which the next round of reads starts, so that no step starves another.
+    first_to_read: usize,
+    /// Every retry that was last attempted before this time is due.
+    due_before: Timestamp,
 }
 
 #[derive(Default)]
 struct Step {
-    /// Everything before this sequence is held or gone.
-    cursor: u64,
-    head: Head,
-    reading: bool,
-    /// A message was added, or the cursor was moved, while a read was under way.
-    stirred: bool,
-    rewound: bool,
+    /// Everything before this cursor is in hand or gone.
+    cursor: Cursor,
+    next_read: NextRead,
+    /// The head as it was last seen waiting. It stays while the step is read again, so that status does not flicker.
+    last_seen: Option<LastError>,
+    read: Option<ReadUnderWay>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Head {
+enum NextRead {
+    /// The step is empty.
     #[default]
-    Empty,
-    /// To be read, but not before this time.
-    Unknown(Timestamp),
-    Waiting {
-        last_attempt: Timestamp,
-        errors: u32,
-    },
+    Never,
+    /// The head is unknown, and is read at this time.
+    At(Timestamp),
+    /// The head is known, and is read when it is due.
+    WhenDue(LastError),
 }
 
-impl Steps {
-    /// A message has been added to a step.
-    pub(super) fn mark_nonempty(&mut self, step: usize) {
-        let step = &mut self.steps[step];
-        step.stirred = true;
-        if step.head == Head::Empty {
-            step.head = Head::Unknown(Timestamp(0));
+impl NextRead {
+    const NOW: Self = Self::At(Timestamp(0));
+}
+
+/// What has happened since a read began, which may make its answer stale.
+#[derive(Clone, Copy, Default)]
+struct ReadUnderWay {
+    message_added: bool,
+    rewound: bool,
+}
+
+impl Retries {
+    pub(super) fn new(due_before: Timestamp) -> Self {
+        Self { steps: Default::default(), first_to_read: 0, due_before }
+    }
+
+    /// When a rejected message is next tried. It follows the rules now in force, so an edit applies to those that wait.
+    pub(super) fn due_at(&self, last_error: LastError, rules: &Rules) -> Timestamp {
+        let scheduled = last_error.at + rules.retries.delay_after(last_error.number);
+        if last_error.at < self.due_before { scheduled.min(self.due_before) } else { scheduled }
+    }
+
+    /// When the earliest message that was seen waiting is due.
+    pub(super) fn next_due(&self, rules: &Rules) -> Option<Timestamp> {
+        self.steps.iter().filter_map(|step| step.last_seen).map(|head| self.due_at(head, rules)).min()
+    }
+
+    /// Every retry that was last attempted before this time is due.
+    pub(super) fn due_before(&self) -> Timestamp {
+        self.due_before
+    }
+
+    /// Makes every waiting retry due.
+    pub(super) fn retry_now(&mut self, now: Timestamp) {
+        self.due_before = now;
+    }
+
+    /// A message with this many errors has been added to its step.
+    pub(super) fn mark_nonempty(&mut self, errors: u32) {
+        let step = &mut self.steps[backoff_step(errors)];
+        if let Some(read) = &mut step.read {
+            read.message_added = true;
+        }
+        if step.next_read == NextRead::Never {
+            step.next_read = NextRead::NOW;
         }
     }
 
-    /// Reads the marked steps again from their start.
-    pub(super) fn rewind(&mut self, marked: [bool; RetrySubject::STEPS]) {
-        for (step, is_marked) in self.steps.iter_mut().zip(marked) {
-            (step.cursor, step.rewound) = (0, step.reading);
-            if is_marked {
-                (step.head, step.stirred) = (Head::Unknown(Timestamp(0)), true);
+    /// Goes back to the start of every step, and reads those that are in use or whose head may have been removed.
+    pub(super) fn rewind(&mut self, steps_in_use: [bool; BACKOFF_STEPS]) {
+        for (step, is_in_use) in self.steps.iter_mut().zip(steps_in_use) {
+            step.cursor = Cursor::START;
+            if let Some(read) = &mut step.read {
+                read.rewound = true;
+            }
+            if is_in_use || matches!(step.next_read, NextRead::WhenDue(_)) {
+                step.next_read = NextRead::NOW;
             }
         }
     }
-}
 
-impl Schedule {
-    /// Retries take at most one place for each handler, so that they cannot crowd out new messages.
-    pub(super) fn has_room_for_retry(&self) -> bool {
-        self.held.table.counts().of(Slot::Retry) + self.held.reads < self.rules.tuning.handlers as usize
+    /// Reads every step again from its start.
+    pub(super) fn rewind_all(&mut self) {
+        self.rewind([true; BACKOFF_STEPS]);
     }
 
-    pub(super) fn start_step_reads(&mut self) {
-        for n in (0..RetrySubject::STEPS).map({
-            let turn = self.held.steps.turn;
-            move |n| (n + turn) % RetrySubject::STEPS
-        }) {
-            let step = &self.held.steps.steps[n];
-            let at = match step.head {
-                _ if step.reading => continue,
-                Head::Empty => continue,
-                Head::Unknown(at) => at,
-                Head::Waiting { last_attempt, errors } => self.due_at(last_attempt, errors),
+    /// Asks for the head of each step that is due or unknown.
+    pub(super) fn start_reads(&mut self, claimed: &mut Claimed, memory: &mut Memory, context: &mut Context) {
+        let first = self.first_to_read;
+        for offset in 0..BACKOFF_STEPS {
+            let index = (first + offset) % BACKOFF_STEPS;
+            let step = &self.steps[index];
+            let read_at = match step.next_read {
+                _ if step.read.is_some() => continue,
+                NextRead::Never => continue,
+                NextRead::At(at) => at,
+                NextRead::WhenDue(head) => self.due_at(head, &context.rules),
             };
-            if at > self.now {
-                self.wake(at);
-            } else if self.has_room_for_retry() && self.start_read(Action::Read(n, step.cursor)) {
-                let step = &mut self.held.steps.steps[n];
-                (step.reading, step.stirred, step.rewound) = (true, false, false);
-                self.held.steps.turn = n + 1;
+            if read_at > context.now {
+                context.wake_at(read_at);
+                continue;
+            }
+            let read = Action::ReadStep { step: index, from: step.cursor };
+            if has_room_for_retry(claimed, memory, &context.rules) && memory.try_read(read, claimed, context) {
+                self.steps[index].read = Some(ReadUnderWay::default());
+                self.first_to_read = index + 1;
             }
         }
     }
 
-    pub(super) fn step_read(&mut self, n: usize, record: Option<Record>) {
-        self.held.reads -= 1;
-        let next = Head::Unknown(Timestamp(0));
-        let (head, passed) = match record {
-            None => (if self.held.steps.steps[n].stirred { next } else { Head::Empty }, None),
-            Some(record) => {
-                let passed = Some(record.position.sequence);
-                let (last_attempt, errors) =
-                    record.envelope.history.as_ref().map_or_else(Default::default, |h| (h.last_attempt, h.errors));
-                if self.knows(Queue::Retry, &record) {
-                    (next, passed)
-                } else if self.due_at(last_attempt, errors) > self.now {
-                    (Head::Waiting { last_attempt, errors }, None)
-                } else {
-                    match record.envelope.key.map_or(Turn::Now, |key| self.turn_of_rejected(key)) {
-                        Turn::Now => {
-                            self.take_up(record);
-                            (next, passed)
-                        }
-                        Turn::Soon => (Head::Unknown(self.now + KEY_BUSY_RETRY), None),
-                        Turn::Elsewhere => (next, passed),
-                    }
-                }
+    /// A read of a step has been answered.
+    pub(super) fn read_ended(&mut self, index: usize, head: StepHead) {
+        let step = &mut self.steps[index];
+        let read = step.read.take().unwrap_or_default();
+        if read.rewound {
+            step.next_read = NextRead::NOW;
+            return;
+        }
+        match head {
+            StepHead::Empty if read.message_added => step.next_read = NextRead::NOW,
+            StepHead::Empty => {
+                step.next_read = NextRead::Never;
+                step.last_seen = None;
             }
-        };
-        let step = &mut self.held.steps.steps[n];
-        step.reading = false;
-        if step.rewound {
-            step.head = next;
-        } else {
-            (step.head, step.cursor) = (head, passed.map_or(step.cursor, |sequence| sequence + 1));
+            StepHead::NotDue(last_error) => {
+                step.next_read = NextRead::WhenDue(last_error);
+                step.last_seen = Some(last_error);
+            }
+            StepHead::BusyUntil(at) => step.next_read = NextRead::At(at),
+            StepHead::Passed(cursor) => {
+                step.next_read = NextRead::NOW;
+                step.cursor = cursor.after();
+            }
         }
     }
 }

@@ -1,372 +1,387 @@
-//! A worker between two rebuilds: carries out the schedule's actions, and brings back what happened.
+//! A worker between two rebuilds: it carries out the schedule's actions, and brings back what happened.
 
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
-use tokio::sync::mpsc;
-use tokio::task::coop::unconstrained;
-use tokio::time::{sleep, timeout};
-use tracing::info;
+use futures::FutureExt;
+use tokio::sync::watch;
+use tokio::time::sleep;
 use waystation_queue::control::{Answer, Command, Responder};
-use waystation_queue::{
-    Consumer, ConsumerEvent, Envelope, Lane, Position, Queue, Receipt, RetrySubject, Timestamp, metrics,
-};
+use waystation_queue::{Lease, MessageHandle, MessageStore, PullEnd, Queue, Timestamp, metrics};
 
-use super::storage::Storage;
-use super::{Input, Worker};
-use crate::DELIVERY_LOG;
-use crate::schedule::{Action, Attempt, Cancellation, Event, Id};
+use super::acknowledgements::Acknowledgements;
+use super::calls::{Calls, Reply};
+use super::requests::{Ended, Requests};
+use super::setup::Setup;
+use super::state::Worker;
+use super::status::describe_cancellation;
+use super::wind_down::{Course, Directive, Goal, WindDown};
+use crate::schedule::{Action, Cancellation, Event, InFlight};
 use crate::watchdog::{Rebuild, Watchdog};
 
-/// How often a busy worker checks its lease and reports.
+/// How often a busy worker checks its lease, its clock and its report.
 const TICK: Duration = Duration::from_millis(100);
-/// How long an ending session waits for its moves, once its requests are done. One that is cut short is repeated.
-const SETTLING: Duration = Duration::from_secs(5);
+/// How long an ending session waits for its moves, once its requests are done. A move that is cut short is repeated.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a purge waits for the requests under way.
 const PURGE_TIMEOUT: Duration = Duration::from_secs(2);
+const NEVER: Timestamp = Timestamp(u64::MAX);
 
+/// Why a session has ended.
 pub(super) enum End {
+    /// The worker has finished its requests, and ends.
     Stop,
-    Fenced,
+    LeaseLost,
+    /// The destination is no longer in the config.
     Removed,
     Rebuild(Rebuild),
+    /// A user waits for these queues to be purged.
     Purge(Vec<Queue>, Responder),
 }
 
-struct Sent {
-    id: Id,
-    envelope: Envelope,
-    number: u32,
-    started: Timestamp,
-    attempt: Attempt,
+/// An end that has been decided. It comes once the schedule is quiet, or at the deadline.
+struct Ending {
+    end: End,
+    /// A wind-down has none while requests are under way, and can still be put off.
+    deadline: Option<Timestamp>,
 }
 
+/// A worker between two rebuilds.
 pub(super) struct Session<'a> {
     worker: &'a mut Worker,
-    storage: Arc<Storage>,
-    feeds: [Option<Consumer>; 2],
-    emit: mpsc::UnboundedSender<Input>,
-    inputs: mpsc::UnboundedReceiver<Input>,
-    requests: FuturesUnordered<BoxFuture<'static, Sent>>,
-    calls: FuturesUnordered<BoxFuture<'static, Input>>,
-    /// Those that found the connection's buffer full.
-    acknowledgements: FuturesUnordered<BoxFuture<'static, ()>>,
-    cancels: HashMap<(Queue, Position), Responder>,
+    requests: Requests,
+    calls: Calls,
+    acknowledgements: Acknowledgements,
+    /// Who waits to hear how each cancellation ends.
+    cancels: HashMap<MessageHandle, Responder>,
     watchdog: Watchdog,
-    /// Nothing is polled before the first scan has shown which keys are blocked.
-    begun: bool,
-    /// When the last scan ended. Empty while one is under way.
-    scanned: Option<Timestamp>,
-    /// The last scan found messages in the queue, and none has come since.
-    starved: bool,
-    last_acknowledged: Option<Receipt>,
-    /// Why the session is ending, and when it stops waiting.
-    ending: Option<(End, Option<Timestamp>)>,
-    /// When to report, if anything may have changed.
-    tick: Option<Timestamp>,
+    /// What the watchdog said after the last round of decisions.
+    rebuild_wanted: Option<Rebuild>,
+    directive: Directive,
+    wind_down: WindDown,
+    ending: Option<Ending>,
+    /// When the last scan ended. It is empty while one is under way.
+    last_scan_at: Option<Timestamp>,
+    /// The last scan found messages in the queue, and none has been claimed since.
+    queue_has_unclaimed: bool,
+    /// When to tick. It is empty while the worker is idle.
+    next_tick: Option<Timestamp>,
+    /// When a change to the report that was held back is due.
+    report_due: Option<Timestamp>,
 }
 
 impl<'a> Session<'a> {
     pub(super) fn new(worker: &'a mut Worker) -> Self {
-        let (emit, inputs) = mpsc::unbounded_channel();
-        let storage = Storage::new(worker.id(), &worker.target.queues, &worker.lease, emit.clone());
         Self {
-            worker,
-            storage,
-            feeds: [None, None],
-            emit,
-            inputs,
-            requests: FuturesUnordered::new(),
-            calls: FuturesUnordered::new(),
-            acknowledgements: FuturesUnordered::new(),
+            requests: Requests::default(),
+            calls: Calls::new(worker.id(), &worker.target.queues, &worker.lease),
+            acknowledgements: Acknowledgements::new(MessageStore::new(&worker.target.queues)),
             cancels: HashMap::new(),
             watchdog: Watchdog::default(),
-            begun: false,
-            scanned: None,
-            starved: false,
-            last_acknowledged: None,
+            rebuild_wanted: None,
+            directive: Directive::Keep,
+            wind_down: WindDown::default(),
             ending: None,
-            tick: None,
+            last_scan_at: None,
+            queue_has_unclaimed: false,
+            next_tick: None,
+            report_due: None,
+            worker,
         }
     }
 
     pub(super) async fn run(mut self) -> End {
-        if self.reconfigure().is_none() {
-            return End::Removed;
+        let mut directive_changed = Box::pin(next_change(&self.worker.directives));
+        self.read_directive();
+        let mut config_changed = Box::pin(next_change(&self.worker.configs));
+        if let Err(end) = self.reconfigure() {
+            return end;
         }
-        self.feed(Lane::Durable);
         self.start_scan();
-        let (lease, stop, mut configs) =
-            (self.worker.lease.clone(), self.worker.stop.clone(), self.worker.configs.clone());
-        let (mut stopped, mut timer) = (pin!(stop.cancelled().fuse()), pin!(sleep(Duration::ZERO)));
-        let mut reconfigured = Box::pin(changed(configs.clone()));
-        let (mut actions, mut timer_at, mut was_timer) = (Vec::new(), Timestamp(0), false);
+        let lease = self.worker.lease.clone();
+        let mut timer = pin!(sleep(Duration::ZERO));
+        let mut timer_at = Timestamp(0);
+        let mut actions = Vec::new();
         loop {
             let now = self.worker.clock.now();
-            let wake_at = self.step(now, was_timer, &mut actions);
-            if let Some((end, _)) = self.ending.take_if(|(_, deadline)| {
-                self.worker.schedule.is_quiet() || deadline.is_some_and(|deadline| now >= deadline)
-            }) {
-                self.requests.clear();
-                self.confirm_acknowledgements().await;
+            let wake_at = self.step(now, &mut actions);
+            if let Some(end) = self.take_end(now) {
+                self.finish().await;
                 return end;
             }
             if wake_at < timer_at || timer.is_elapsed() {
                 timer_at = wake_at;
                 timer.as_mut().reset(self.worker.clock.instant(wake_at));
             }
-            was_timer = false;
             tokio::select! {
                 biased;
-                // First, so that a pod that wakes from a freeze touches no request.
-                () = poll_fn(|_| if lease.is_held() { Poll::Pending } else { Poll::Ready(()) }) => return End::Fenced,
-                () = &mut stopped => self.end(End::Stop, None),
-                () = &mut reconfigured => {
-                    configs.mark_unchanged();
-                    reconfigured = Box::pin(changed(configs.clone()));
-                    if self.reconfigure().is_none() {
-                        return End::Removed;
+                // The lease comes first, so that a pod that wakes from a freeze touches no request.
+                () = is_lost(&lease) => return End::LeaseLost,
+                () = &mut directive_changed => {
+                    directive_changed = Box::pin(next_change(&self.worker.directives));
+                    self.read_directive();
+                }
+                () = &mut config_changed => {
+                    config_changed = Box::pin(next_change(&self.worker.configs));
+                    if let Err(end) = self.reconfigure() {
+                        return end;
                     }
                 }
                 (command, responder) = self.worker.commands.next() => self.obey(command, responder),
-                Some(()) = self.acknowledgements.next() => {}
-                Some(sent) = self.requests.next() => self.sent(sent),
-                Some(input) = self.calls.next() => self.take(input),
-                Some(input) = self.inputs.recv() => self.take(input),
-                () = &mut timer => was_timer = true,
+                Some(()) = self.acknowledgements.send_waiting() => {}
+                Some(ended) = self.requests.next() => self.request_ended(ended),
+                Some(reply) = self.calls.next() => self.take_reply(reply),
+                () = &mut timer => {}
             }
             // Whatever else is ready goes into the same round of decisions.
-            while let Some(Some(sent)) = self.requests.next().now_or_never() {
-                self.sent(sent);
+            while let Some(ended) = self.requests.next().now_or_never().flatten() {
+                self.request_ended(ended);
             }
-            while let Some(input) = self.calls.next().now_or_never().flatten().or_else(|| self.inputs.try_recv().ok()) {
-                self.take(input);
+            while let Some(reply) = self.calls.try_next() {
+                self.take_reply(reply);
             }
             tokio::task::coop::consume_budget().await;
         }
     }
 
-    /// One round of decisions. Returns when the next is due.
-    fn step(&mut self, now: Timestamp, was_timer: bool, actions: &mut Vec<Action>) -> Timestamp {
+    /// Makes one round of decisions, and returns when the next is due.
+    fn step(&mut self, now: Timestamp, actions: &mut Vec<Action>) -> Timestamp {
         let tuning = self.worker.schedule.rules().tuning;
-        self.worker.retire_old_courier(now);
-        let mut wake_at = None;
-        if self.begun {
-            wake_at = self.worker.schedule.poll(now, self.watchdog.attempts_left(&tuning), actions);
-            self.perform(actions, now);
-        }
-        let due =
-            !self.begun || self.worker.schedule.awaits_storage() || (self.starved && self.worker.schedule.is_hungry());
-        if let Some(reason) =
-            self.watchdog.check(&tuning, due, !self.requests.is_empty(), now).filter(|_| self.ending.is_none())
-        {
-            self.end(End::Rebuild(reason), (reason == Rebuild::Stalled).then_some(now));
-        }
-        if let Some((_, deadline @ None)) = self.ending.as_mut().filter(|_| self.requests.is_empty()) {
-            *deadline = Some(now + SETTLING);
-        }
-        if self.scanned.is_some_and(|last| now >= last + tuning.scan_interval) {
+        self.requests.retire_old_connections(self.worker, now);
+        self.steer(now);
+        let most_requests = self.wind_down.allowance().unwrap_or_else(|| self.watchdog.attempts_left(&tuning));
+        let next_poll = self.worker.schedule.poll(now, most_requests, actions);
+        self.perform(actions, now);
+
+        let schedule = &self.worker.schedule;
+        let has_work_due = schedule.awaits_storage() || (self.queue_has_unclaimed && schedule.would_claim());
+        let has_requests = !self.requests.is_empty();
+        let rebuild = self.watchdog.check(&tuning, has_work_due, has_requests, now);
+        let steer_again = (rebuild != self.rebuild_wanted).then_some(now);
+        self.rebuild_wanted = rebuild;
+
+        if self.last_scan_at.is_some_and(|last| now >= last + tuning.scan_interval) {
             self.start_scan();
         }
-        let Worker { meters, schedule, .. } = &*self.worker;
-        meters.in_flight.set(self.requests.len() as i64);
-        meters.online.set(schedule.is_online().into());
-        meters.blocked_keys.set(schedule.blocked_keys() as i64);
-        let ticked = self.tick.take_if(|at| now >= *at).is_some();
-        if ticked && self.begun {
-            self.worker.publish_report();
+        self.worker.meters.show(&self.worker.schedule, self.requests.len());
+        self.tick(now);
+        let next_scan = self.last_scan_at.map(|last| last + tuning.scan_interval);
+        let deadline = self.ending.as_ref().map_or(self.watchdog.deadline(&tuning), |ending| ending.deadline);
+        let times = [next_poll, steer_again, next_scan, deadline, self.next_tick, self.report_due];
+        times.into_iter().flatten().min().unwrap_or(NEVER)
+    }
+
+    /// Follows NATS's clock and publishes the report, shortly after anything has happened.
+    fn tick(&mut self, now: Timestamp) {
+        self.report_due.take_if(|at| now >= *at);
+        if self.next_tick.is_none_or(|at| now < at) {
+            self.next_tick.get_or_insert(now + TICK);
+            return;
         }
-        if !(ticked && was_timer && self.requests.is_empty()) {
-            self.tick.get_or_insert(now + TICK);
+        self.worker.follow_nats_clock();
+        if self.worker.schedule.has_scanned() {
+            self.report_due = self.worker.publish_report(now);
         }
-        let next_scan = self.scanned.map(|last| last + tuning.scan_interval);
-        let deadline = self.ending.as_ref().map_or(self.watchdog.deadline(&tuning), |(_, deadline)| *deadline);
-        [wake_at, next_scan, deadline, self.tick].into_iter().flatten().min().unwrap_or(Timestamp(u64::MAX))
+        self.next_tick = (!self.requests.is_empty()).then_some(now + TICK);
+    }
+
+    /// Begins a wind-down, or puts one off.
+    fn steer(&mut self, now: Timestamp) {
+        if self.ending.as_ref().is_some_and(|ending| ending.deadline.is_some()) {
+            return;
+        }
+        if self.rebuild_wanted == Some(Rebuild::Stalled) && self.ending.is_none() {
+            return self.end_by(End::Rebuild(Rebuild::Stalled), Some(now));
+        }
+        let should_end = self.directive == Directive::HandOver || self.worker.clock.is_lost();
+        let wanted = self.rebuild_wanted.map(Goal::Rebuild).or(should_end.then_some(Goal::End));
+        let course = self.wind_down.steer(wanted, now);
+        if let Course::WindDown(goal) = course {
+            let end = match goal {
+                Goal::Rebuild(reason) => End::Rebuild(reason),
+                Goal::End => End::Stop,
+            };
+            return self.end_by(end, self.requests.is_empty().then_some(now + SETTLE_TIMEOUT));
+        }
+        if self.ending.take().is_some() {
+            self.worker.schedule.reopen(now);
+        }
+        if course == Course::RenewConnections {
+            self.requests.renew_connections();
+            self.watchdog.recycled();
+            self.rebuild_wanted = None;
+            Rebuild::Recycled.announce(self.worker.id());
+        }
+    }
+
+    fn end_by(&mut self, end: End, deadline: Option<Timestamp>) {
+        self.worker.schedule.close();
+        self.ending = Some(Ending { end, deadline });
+    }
+
+    /// The session's end, if it has come.
+    fn take_end(&mut self, now: Timestamp) -> Option<End> {
+        let has_come =
+            |ending: &mut Ending| self.worker.schedule.is_quiet() || ending.deadline.is_some_and(|at| now >= at);
+        self.ending.take_if(has_come).map(|ending| ending.end)
+    }
+
+    async fn finish(&mut self) {
+        self.requests.abandon();
+        for (_, responder) in self.cancels.drain() {
+            responder.answer(Answer::Busy);
+        }
+        self.acknowledgements.confirm().await;
     }
 
     fn perform(&mut self, actions: &mut Vec<Action>, now: Timestamp) {
-        let mut receipts = Vec::new();
+        let mut finished = Vec::new();
         for action in actions.drain(..) {
             match action {
-                Action::Send(id, envelope, number) => {
-                    let courier = self.worker.courier();
+                Action::Send { id, envelope, number } => {
                     self.watchdog.attempted();
-                    self.requests.push(Box::pin(async move {
-                        let attempt = courier.deliver(&envelope, number).await;
-                        Sent { id, envelope, number, started: now, attempt }
-                    }));
+                    self.wind_down.request_started(id, now);
+                    self.requests.start(id, envelope, number, self.worker, now);
                 }
-                Action::Acknowledge(receipt) => receipts.push(receipt),
+                Action::Acknowledge(handle, claim) => finished.push((handle, claim)),
                 Action::CountDrop(reason) => metrics::dropped(self.worker.id(), reason, 1),
-                Action::Pull(lane, pull) => self.feed(lane).pull(pull),
-                Action::Reload(id, queue, at) => {
-                    self.call(|s| async move { Event::Reloaded(id, s.get(queue, at).await) })
+                Action::AnswerCancel(handle, cancellation) => self.answer_cancel(handle, cancellation),
+                Action::Pull(lane, pull) => self.calls.pull(lane, pull),
+                Action::Reload(id, handle) => {
+                    self.calls.ask(|storage| async move { Event::Reloaded(id, storage.reload(handle).await) });
                 }
-                Action::Read(n, at) => {
-                    self.call(|s| async move { Event::Read(n, s.read(RetrySubject::Step(n), at).await) })
+                Action::ReadStep { step, from } => {
+                    self.calls.ask(|storage| async move { Event::StepRead(step, storage.read_step(step, from).await) });
                 }
-                Action::Lookup(key, rejected) => {
-                    self.call(|s| async move { Event::Looked(key, s.look(key, rejected).await) })
+                Action::ReadKey(key, search) => {
+                    self.calls.ask(|storage| async move { Event::KeyRead(key, storage.read_key(key, search).await) });
                 }
-                Action::Scout(at) => self.call(|s| async move { Event::Scouted(s.scout(at).await) }),
-                Action::Settle(id, what) => self.call(|s| async move { Event::Settled(id, s.settle(what).await) }),
+                Action::ReadAhead(from) => {
+                    self.calls.ask(|storage| async move { Event::ReadAhead(storage.read_ahead(from).await) });
+                }
+                Action::Settle(id, settlement) => {
+                    self.calls.ask(|storage| async move { Event::Settled(id, storage.settle(settlement).await) });
+                }
             }
         }
-        if let Some(last) = receipts.last() {
-            self.last_acknowledged = Some(last.clone());
-            let queue = self.worker.target.queues.stream(Queue::Queue).clone();
-            // The runtime rations a task's work, and a busy worker's requests would use up the ration. Acknowledgements
-            // would then fall ever further behind, and a crash or a handover would repeat all of their messages.
-            let mut sending = Box::pin(unconstrained(async move {
-                for receipt in receipts {
-                    queue.acknowledge(receipt).await;
-                }
-            }));
-            if (&mut sending).now_or_never().is_none() {
-                self.acknowledgements.push(sending);
-            }
-        }
-        for (at, cancellation) in self.worker.schedule.cancellations() {
-            let answer = match cancellation {
-                Cancellation::Done => Answer::Done(1),
-                Cancellation::InFlight => Answer::InFlight,
-                Cancellation::Gone => Answer::Gone,
-                Cancellation::NoRoom => Answer::Failed("there is no room for another dead letter".into()),
-            };
-            self.cancels.remove(&at).into_iter().for_each(|responder| responder.answer(answer.clone()));
-        }
-    }
-
-    fn call<F: Future<Output = Event> + Send + 'static>(&mut self, call: impl FnOnce(Arc<Storage>) -> F) {
-        self.calls.push(call(self.storage.clone()).map(Input::Event).boxed());
-    }
-
-    fn feed(&mut self, lane: Lane) -> &Consumer {
-        self.feeds[lane as usize].get_or_insert_with(|| {
-            let emit = self.emit.clone();
-            Consumer::start(&self.worker.target.queues, lane, self.worker.lease.clone(), move |event| {
-                _ = match event {
-                    ConsumerEvent::Record(record) => emit.send(Input::Event(Event::Fed(lane, record))),
-                    ConsumerEvent::Ended(ended) => emit.send(Input::Pulled(lane, ended)),
-                };
-            })
-        })
+        self.acknowledgements.send(finished);
     }
 
     fn start_scan(&mut self) {
-        let (storage, fence) = (self.storage.clone(), !self.begun && self.worker.target.config.ordering.is_some());
-        self.scanned = None;
-        self.calls.push(Box::pin(async move { Input::Scanned(storage.scan(fence).await) }));
+        let must_fence = !self.worker.schedule.has_scanned() && self.worker.target.config.ordering.is_some();
+        self.last_scan_at = None;
+        self.calls.start(|storage| async move {
+            if must_fence {
+                storage.fence().await;
+            }
+            Reply::Scanned(storage.scan().await)
+        });
     }
 
-    fn take(&mut self, input: Input) {
+    fn take_reply(&mut self, reply: Reply) {
         let now = self.worker.clock.now();
-        let event = match input {
-            Input::Event(event) => {
-                self.starved &= !matches!(event, Event::Fed(..));
+        let event = match reply {
+            Reply::Event(event) => {
+                self.queue_has_unclaimed &= !matches!(event, Event::Claimed(..));
                 self.watchdog.succeeded();
                 self.watchdog.progressed();
                 event
             }
-            Input::Pulled(lane, ended) => {
-                match &ended {
-                    Ok(_) => self.watchdog.succeeded(),
-                    Err(error) => self.watchdog.failed(self.worker.id(), error),
-                }
-                Event::Pulled(lane, ended == Ok(waystation_queue::PullEnd::NextTooLarge))
+            Reply::PullEnded(lane, Ok(end)) => {
+                self.watchdog.succeeded();
+                Event::PullEnded(lane, end)
             }
-            Input::Scanned(scan) => {
-                (self.begun, self.scanned, self.starved) = (true, Some(now), scan.has_queued);
-                Event::Scanned(scan.retry_subjects, scan.has_once)
+            Reply::PullEnded(lane, Err(error)) => {
+                self.watchdog.failed(self.worker.id(), &error);
+                Event::PullEnded(lane, PullEnd::Finished)
             }
-            Input::Failed(error) => return self.watchdog.failed(self.worker.id(), &error),
-            Input::ToCancel((queue, position), record) => {
-                return match record.filter(|record| record.position == position) {
-                    Some(record) => self.worker.schedule.cancel(queue, record),
-                    None => self.cancels.remove(&(queue, position)).into_iter().for_each(|r| r.answer(Answer::Gone)),
-                };
+            Reply::Scanned(inventory) => {
+                self.last_scan_at = Some(now);
+                self.queue_has_unclaimed = inventory.has_durable || inventory.has_once;
+                Event::Scanned(inventory)
             }
+            Reply::ToCancel(_, Some(stored)) => Event::Cancel(stored),
+            Reply::ToCancel(handle, None) => return self.answer_cancel(handle, Cancellation::Gone),
+            Reply::Failed(error) => return self.watchdog.failed(self.worker.id(), &error),
         };
         self.worker.schedule.handle(event, now);
     }
 
-    fn sent(&mut self, Sent { id, envelope, number, started, attempt }: Sent) {
+    fn request_ended(&mut self, ended: Ended) {
         let now = self.worker.clock.now();
-        self.worker.meters.attempt(attempt.outcome, now.since(started), Timestamp::now().since(envelope.accepted));
-        if self.worker.pod.options.delivery_log {
-            info!(
-                target: DELIVERY_LOG,
-                destination = self.worker.id(),
-                id = %envelope.id,
-                idempotency_key = Some(envelope.idempotency_key()).filter(|key| !key.is_empty()),
-                attempt = number,
-                result = attempt.outcome.label(),
-                status = attempt.status,
-                cause = Some(attempt.excerpt.as_str()).filter(|excerpt| !excerpt.is_empty()),
-                millis = now.since(started).as_millis() as u64,
-                "attempt",
-            );
-        }
-        self.worker.schedule.handle(Event::Attempted(id, attempt), now);
+        ended.record(self.worker, now);
+        let outcome = ended.attempt.as_ref().map(|attempt| attempt.outcome);
+        self.wind_down.request_ended(ended.id, ended.started, outcome, now);
+        let event = match ended.attempt {
+            Some(attempt) => Event::Attempted(ended.id, attempt),
+            None => Event::Unwanted(ended.id),
+        };
+        self.worker.schedule.handle(event, now);
     }
 
-    fn reconfigure(&mut self) -> Option<()> {
-        if self.worker.reconfigure()? {
-            self.requests.clear();
+    fn read_directive(&mut self) {
+        self.directive = *self.worker.directives.borrow();
+        if self.directive == Directive::Stop {
+            self.wind_down.pod_stops(self.worker.pod.options.shutdown_timeout, self.worker.clock.now());
         }
-        self.storage.retry_limit.store(self.worker.target.config.storage.retry, Relaxed);
-        Some(())
+    }
+
+    /// Puts the latest config in force. Fails if the destination is no longer in it.
+    fn reconfigure(&mut self) -> Result<(), End> {
+        let worker = &mut *self.worker;
+        let setup = Setup::latest(&worker.pod, &mut worker.configs, worker.target.queues.hash()).ok_or(End::Removed)?;
+        let changes = worker.adopt(setup);
+        if changes.needs_new_client {
+            self.requests.renew_connections();
+        }
+        if changes.in_flight == InFlight::Abandon {
+            self.requests.abandon();
+            self.wind_down.requests_dropped();
+        }
+        self.calls.storage().set_retry_limit(worker.target.config.storage.retry);
+        Ok(())
     }
 
     fn obey(&mut self, command: Command, responder: Responder) {
         let now = self.worker.clock.now();
+        let is_ending = self.ending.is_some() || self.directive == Directive::Stop;
         match command {
             Command::Retry => {
                 self.worker.schedule.retry_now(now);
                 responder.answer(Answer::Done(0));
             }
-            _ if !self.begun || self.ending.is_some() => responder.answer(Answer::Busy),
+            _ if is_ending || !self.worker.schedule.has_scanned() => responder.answer(Answer::Busy),
             Command::Cancel(queue, position) => {
-                let storage = self.storage.clone();
-                self.cancels.insert((queue, position), responder);
-                let read =
-                    async move { Input::ToCancel((queue, position), storage.get(queue, position.sequence).await) };
-                self.calls.push(Box::pin(read));
+                let handle = MessageHandle::new(queue, position);
+                self.cancels.insert(handle, responder);
+                self.calls.start(|storage| async move { Reply::ToCancel(handle, storage.find(handle).await) });
             }
-            Command::Purge(queues) => self.end(End::Purge(queues, responder), Some(now + PURGE_TIMEOUT)),
+            Command::Purge(queues) => self.end_by(End::Purge(queues, responder), Some(now + PURGE_TIMEOUT)),
         }
     }
 
-    fn end(&mut self, end: End, deadline: Option<Timestamp>) {
-        self.worker.schedule.close();
-        if let Some((End::Purge(_, responder), _)) = self.ending.replace((end, deadline)) {
-            responder.answer(Answer::Busy);
+    fn answer_cancel(&mut self, handle: MessageHandle, cancellation: Cancellation) {
+        if let Some(responder) = self.cancels.remove(&handle) {
+            responder.answer(describe_cancellation(cancellation));
         }
-    }
-
-    /// The next session deletes the consumer, and with it any acknowledgement that NATS has yet to act on.
-    async fn confirm_acknowledgements(&mut self) {
-        self.cancels.drain().for_each(|(_, responder)| responder.answer(Answer::Busy));
-        let Some(last) = self.last_acknowledged.take() else { return };
-        let queue = self.worker.target.queues.stream(Queue::Queue);
-        let confirmed = async {
-            while self.acknowledgements.next().await.is_some() {}
-            queue.await_removal(last).await
-        };
-        _ = timeout(Duration::from_secs(2), confirmed).await;
     }
 }
 
-async fn changed<T>(mut values: tokio::sync::watch::Receiver<T>) {
-    if values.changed().await.is_err() {
-        std::future::pending().await
+/// Is ready if the lease has run out. Nothing wakes it, so it is checked whenever the session wakes.
+fn is_lost(lease: &Lease) -> impl Future<Output = ()> {
+    poll_fn(|_| if lease.is_held() { Poll::Pending } else { Poll::Ready(()) })
+}
+
+/// Waits for the first change after this call. It waits for ever if the sender is gone.
+fn next_change<T: Send + Sync>(values: &watch::Receiver<T>) -> impl Future<Output = ()> + use<T> {
+    let mut values = values.clone();
+    values.mark_unchanged();
+    async move {
+        if values.changed().await.is_err() {
+            std::future::pending::<()>().await;
+        }
     }
 }

@@ -1,63 +1,71 @@
 //! A schedule's reads and moves, carried out in NATS. Each is tried until it is done.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::Mutex;
 use tokio::time::sleep;
 use tracing::warn;
-use waystation_queue::{Envelope, Error, Lane, Lease, Position, Queue, Queues, Record, RetrySubject, RetrySubjects};
+use waystation_queue::{
+    Cursor, Envelope, Error, Inventory, Lease, MessageHandle, MessageStore, Queue, Queues, StoredMessage,
+};
 
-use super::Input;
 use crate::metrics;
-use crate::schedule::{Settled, Settlement};
+use crate::schedule::{KeySearch, NoRoom, Settled, Settlement};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 /// How long the retry queue is taken for full before NATS is asked again.
 const FULL_FOR: Duration = Duration::from_millis(250);
-/// The retry queue's spare room fits one message at a time, so a reschedule may have to wait its turn.
+/// The retry queue's spare room fits one message at a time, so a reschedule may have to wait this long for its turn.
 const RESCHEDULE_TIMEOUT: Duration = Duration::from_secs(2);
+const RESCHEDULE_PAUSE: Duration = Duration::from_millis(10);
 
+/// Hears of each call that has failed.
+pub(super) type OnFailure = Box<dyn Fn(Error) + Send + Sync>;
+
+/// One destination's queues, as a session uses them.
 pub(super) struct Storage {
-    id: String,
+    destination: String,
     queues: Queues,
+    store: MessageStore,
     lease: Lease,
-    inputs: mpsc::UnboundedSender<Input>,
-    /// `storage.retry`. The stream is larger, by the room that is kept for rescheduling.
-    pub retry_limit: AtomicU64,
-    gauge: Mutex<Gauge>,
+    on_failure: OnFailure,
+    /// The value of `storage.retry`. The stream is larger, by the room that is kept for rescheduling.
+    retry_limit: AtomicU64,
+    retry_use: Mutex<RetryUse>,
     /// Bytes that were let into the retry queue and may not have arrived yet.
     on_the_way: AtomicU64,
-    /// What the next ordered move must expect. Holding the lock makes those moves one at a time.
+    /// The retry queue's last sequence, which the next ordered move must find there. Holding the lock makes those
+    /// moves go one at a time.
     last_sequence: Mutex<Option<u64>>,
 }
 
+/// How full the retry queue is.
 #[derive(Default)]
-struct Gauge {
-    /// No less than the retry queue holds.
+struct RetryUse {
+    /// The retry queue holds no more than this. It is empty until NATS has been asked.
     bytes: Option<u64>,
-    found_full: Option<Instant>,
-}
-
-pub(super) struct Scan {
-    pub retry_subjects: RetrySubjects,
-    pub has_queued: bool,
-    pub has_once: bool,
+    found_full_at: Option<Instant>,
 }
 
 impl Storage {
-    pub(super) fn new(id: &str, queues: &Queues, lease: &Lease, inputs: mpsc::UnboundedSender<Input>) -> Arc<Self> {
-        Arc::new(Self {
-            id: id.into(),
+    pub(super) fn new(destination: &str, queues: &Queues, lease: &Lease, on_failure: OnFailure) -> Self {
+        Self {
+            destination: destination.into(),
             queues: queues.clone(),
+            store: MessageStore::new(queues),
             lease: lease.clone(),
-            inputs,
+            on_failure,
             retry_limit: AtomicU64::new(0),
-            gauge: Mutex::default(),
+            retry_use: Mutex::default(),
             on_the_way: AtomicU64::new(0),
             last_sequence: Mutex::default(),
-        })
+        }
+    }
+
+    /// Sets how many bytes new messages may fill in the retry queue.
+    pub(super) fn set_retry_limit(&self, bytes: u64) {
+        self.retry_limit.store(bytes, Relaxed);
     }
 
     /// Repeats a call until it succeeds, and tells the worker of each failure.
@@ -65,15 +73,24 @@ impl Storage {
         loop {
             match call().await {
                 Ok(value) => return value,
-                Err(error) => _ = self.inputs.send(Input::Failed(error)),
+                Err(error) => (self.on_failure)(error),
             }
             sleep(PAUSE_AFTER_FAILURE).await;
         }
     }
 
-    pub(super) async fn get(&self, queue: Queue, sequence: u64) -> Option<Record> {
+    /// Reads a claimed message again.
+    ///
+    /// A missing stream counts as a failure here. If the message were taken for gone while it is still stored, the
+    /// next of its key would overtake it.
+    pub(super) async fn reload(&self, handle: MessageHandle) -> Option<StoredMessage> {
+        self.retry_forever(|| self.store.get(handle)).await
+    }
+
+    /// Reads a message that a user has named.
+    pub(super) async fn find(&self, handle: MessageHandle) -> Option<StoredMessage> {
         let get = || async {
-            match self.queues.stream(queue).get(sequence).await {
+            match self.store.get(handle).await {
                 Err(Error::NoStream) => Ok(None),
                 other => other,
             }
@@ -81,123 +98,155 @@ impl Storage {
         self.retry_forever(get).await
     }
 
-    pub(super) async fn read(&self, subject: RetrySubject, sequence: u64) -> Option<Record> {
-        self.retry_forever(|| self.queues.next_in_retry(subject, sequence)).await
+    pub(super) async fn read_step(&self, step: usize, from: Cursor) -> Option<StoredMessage> {
+        self.retry_forever(|| self.store.next_on_step(step, from)).await
     }
 
-    pub(super) async fn look(&self, key: u128, for_rejected: bool) -> Option<Record> {
-        if for_rejected && let Some(rejected) = self.read(RetrySubject::Rejected(key), 0).await {
+    pub(super) async fn read_key(&self, key: u128, search: KeySearch) -> Option<StoredMessage> {
+        if search == KeySearch::RejectedOrParked
+            && let Some(rejected) = self.retry_forever(|| self.store.rejected(key)).await
+        {
             return Some(rejected);
         }
-        self.read(RetrySubject::Behind(key), 0).await
+        self.retry_forever(|| self.store.first_parked(key)).await
     }
 
-    pub(super) async fn scout(&self, sequence: u64) -> Option<Record> {
-        self.retry_forever(|| self.queues.next_queued(Lane::Durable, sequence)).await
+    pub(super) async fn read_ahead(&self, from: Cursor) -> Option<StoredMessage> {
+        self.retry_forever(|| self.store.next_durable(from)).await
     }
 
-    /// With `fence`, first shuts out the moves of any former owner, so that what is found stays true.
-    pub(super) async fn scan(&self, fence: bool) -> Scan {
-        let scan = || async {
-            if fence && self.queues.stream(Queue::Retry).info().await.err() != Some(Error::NoStream) {
+    pub(super) async fn scan(&self) -> Inventory {
+        self.retry_forever(|| self.store.inventory()).await
+    }
+
+    /// Shuts out the ordered moves that a former owner still has on their way, so that what a scan finds stays true.
+    pub(super) async fn fence(&self) {
+        let fence = || async {
+            // A destination that is not durable has no retry queue.
+            if !matches!(self.queues.stream(Queue::Retry).info().await, Err(Error::NoStream)) {
                 *self.last_sequence.lock().await = Some(self.queues.fence().await?);
             }
-            let [has_durable, has_once] = self.queues.lanes_in_use().await?;
-            Ok(Scan {
-                retry_subjects: self.queues.retry_subjects().await?,
-                has_queued: has_durable || has_once,
-                has_once,
-            })
+            Ok(())
         };
-        self.retry_forever(scan).await
+        self.retry_forever(fence).await;
     }
 
-    pub(super) async fn settle(&self, Settlement { queue, position, receipt, copy }: Settlement) -> Settled {
-        let from = (queue, position);
+    /// Stores the copy, if there is one, and then removes the original.
+    pub(super) async fn settle(&self, settlement: Settlement) -> Settled {
+        let Settlement { original, claim, copy } = settlement;
         let settled = match copy {
-            Some((Queue::Dead, envelope)) => self.retry_forever(|| self.dead_letter(from, &envelope)).await,
-            Some((_, envelope)) if queue == Queue::Retry => self.reschedule(from, &envelope).await,
-            Some((_, envelope)) if self.retry_forever(|| self.admit(envelope.stored_size())).await => {
-                let settled = self.retry_forever(|| self.move_to_retry(from, &envelope)).await;
-                self.on_the_way.fetch_sub(envelope.stored_size(), Relaxed);
-                settled
-            }
-            Some(_) => Settled::Full,
             None => Settled::Done,
+            Some((Queue::Dead, copy)) => self.retry_forever(|| self.dead_letter(original, &copy)).await,
+            Some((_, copy)) if original.queue() == Queue::Retry => self.reschedule(original, &copy).await,
+            Some((_, copy)) => self.enter_retry_queue(original, &copy).await,
         };
-        if settled != Settled::Full {
-            self.retry_forever(|| self.queues.stream(queue).remove(position, receipt.clone())).await;
+        if !matches!(settled, Settled::Refused(_)) {
+            self.retry_forever(|| self.store.remove(original, claim.clone())).await;
         }
         settled
     }
 
-    async fn dead_letter(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Settled, Error> {
-        match self.queues.dead_letter(from, envelope).await {
-            Err(Error::Full | Error::TooLarge) => return Ok(Settled::Full),
-            stored => stored?,
-        };
-        let (reason, status) =
-            (envelope.dead_reason().label(), envelope.history.as_ref().and_then(|history| history.status));
-        metrics::dead_letter(&self.id, envelope.dead_reason());
-        warn!(destination = self.id, id = %envelope.id, reason, status, "a message became a dead letter");
+    async fn dead_letter(&self, original: MessageHandle, copy: &Envelope) -> Result<Settled, Error> {
+        if let Err(error) = self.store.copy_to_dead_letters(original, copy).await {
+            return as_refusal(error);
+        }
+        let reason = copy.dead_reason();
+        let status = copy.history.as_ref().and_then(|history| history.status);
+        metrics::dead_letter(&self.destination, reason);
+        warn!(
+            destination = self.destination,
+            id = %copy.id,
+            reason = reason.label(),
+            status,
+            "a message became a dead letter",
+        );
         Ok(Settled::Done)
     }
 
-    async fn admit(&self, size: u64) -> Result<bool, Error> {
-        let (mut gauge, limit) = (self.gauge.lock().await, self.retry_limit.load(Relaxed));
-        let fits = |gauge: &Gauge| gauge.bytes.is_some_and(|bytes| bytes + size <= limit);
-        if !fits(&gauge) && gauge.found_full.is_none_or(|at| at.elapsed() > FULL_FOR) {
-            let on_the_way = self.on_the_way.load(Relaxed);
-            gauge.bytes = Some(self.queues.stream(Queue::Retry).info().await?.bytes() + on_the_way);
-            gauge.found_full = (!fits(&gauge)).then(Instant::now);
+    /// Copies a message from the queue to the retry queue, if it fits within `storage.retry`.
+    async fn enter_retry_queue(&self, original: MessageHandle, copy: &Envelope) -> Settled {
+        let size = copy.stored_size();
+        if !self.retry_forever(|| self.try_reserve(size)).await {
+            return Settled::Refused(NoRoom::QueueFull);
         }
-        let admitted = fits(&gauge);
-        if admitted {
-            gauge.bytes = gauge.bytes.map(|bytes| bytes + size);
-            self.on_the_way.fetch_add(size, Relaxed);
-        }
-        Ok(admitted)
+        let settled = self.retry_forever(|| self.copy_to_retry(original, copy)).await;
+        self.on_the_way.fetch_sub(size, Relaxed);
+        settled
     }
 
-    async fn reschedule(&self, from: (Queue, Position), envelope: &Envelope) -> Settled {
+    /// Sets room aside in the retry queue, and returns whether there was any. NATS is asked only when it looks full.
+    async fn try_reserve(&self, size: u64) -> Result<bool, Error> {
+        let mut used = self.retry_use.lock().await;
+        let limit = self.retry_limit.load(Relaxed);
+        let fits = |used: &RetryUse| used.bytes.is_some_and(|bytes| bytes + size <= limit);
+        if !fits(&used) && used.found_full_at.is_none_or(|at| at.elapsed() > FULL_FOR) {
+            let on_the_way = self.on_the_way.load(Relaxed);
+            used.bytes = Some(self.queues.stream(Queue::Retry).info().await?.bytes() + on_the_way);
+            used.found_full_at = (!fits(&used)).then(Instant::now);
+        }
+        if !fits(&used) {
+            return Ok(false);
+        }
+        used.bytes = used.bytes.map(|bytes| bytes + size);
+        self.on_the_way.fetch_add(size, Relaxed);
+        Ok(true)
+    }
+
+    /// Copies a message within the retry queue, which may use the room that is kept for this.
+    async fn reschedule(&self, original: MessageHandle, copy: &Envelope) -> Settled {
         let started = Instant::now();
         loop {
-            match self.retry_forever(|| self.move_to_retry(from, envelope)).await {
-                Settled::Full if started.elapsed() < RESCHEDULE_TIMEOUT => sleep(Duration::from_millis(10)).await,
-                settled => return settled,
+            let settled = self.retry_forever(|| self.copy_to_retry(original, copy)).await;
+            if settled != Settled::Refused(NoRoom::QueueFull) || started.elapsed() >= RESCHEDULE_TIMEOUT {
+                return settled;
             }
+            sleep(RESCHEDULE_PAUSE).await;
         }
     }
 
-    async fn move_to_retry(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Settled, Error> {
-        let stored = match envelope.key {
-            Some(_) => self.move_to_retry_in_order(from, envelope).await,
-            None => self.queues.move_to_retry(from, envelope, None).await,
+    async fn copy_to_retry(&self, original: MessageHandle, copy: &Envelope) -> Result<Settled, Error> {
+        let stored = match copy.key {
+            Some(_) => self.copy_to_retry_in_order(original, copy).await,
+            None => self.store.copy_to_retry(original, copy, None).await,
         };
         match stored {
             Ok(Some(_)) => Ok(Settled::Done),
             Ok(None) => Ok(Settled::DoneBefore),
-            Err(Error::Full | Error::TooLarge) => Ok(Settled::Full),
-            Err(error) => Err(error),
+            Err(error) => as_refusal(error),
         }
     }
 
-    async fn move_to_retry_in_order(&self, from: (Queue, Position), envelope: &Envelope) -> Result<Option<u64>, Error> {
+    /// Stores the copy only if nobody else has written to the retry queue, as a new owner's fence does.
+    async fn copy_to_retry_in_order(&self, original: MessageHandle, copy: &Envelope) -> Result<Option<u64>, Error> {
         let mut last_sequence = self.last_sequence.lock().await;
         loop {
-            let expected = match *last_sequence {
+            let remembered = last_sequence.take();
+            let expected = match remembered {
                 Some(sequence) => sequence,
                 None => self.queues.stream(Queue::Retry).info().await?.last().sequence,
             };
-            // Asked after the sequence was read: if the lease still holds, no new owner had moved it.
+            // The lease is checked after the sequence was read. If it still holds, no new owner had moved the sequence.
             if !self.lease.is_held() {
                 return Err(Error::Conflict);
             }
-            let was_known = last_sequence.take().is_some();
-            match self.queues.move_to_retry(from, envelope, Some(expected)).await {
-                Err(Error::Conflict) if was_known => {}
-                stored => return stored.inspect(|sequence| *last_sequence = *sequence),
+            match self.store.copy_to_retry(original, copy, Some(expected)).await {
+                // An unordered move has come between, so the sequence must be read again.
+                Err(Error::Conflict) if remembered.is_some() => {}
+                Err(error) => return Err(error),
+                Ok(sequence) => {
+                    *last_sequence = sequence;
+                    return Ok(sequence);
+                }
             }
         }
+    }
+}
+
+/// Tells a want of room, which the schedule deals with, from a failure, which is tried again.
+fn as_refusal(error: Error) -> Result<Settled, Error> {
+    match error {
+        Error::Full => Ok(Settled::Refused(NoRoom::QueueFull)),
+        Error::TooLarge => Ok(Settled::Refused(NoRoom::MessageTooLarge)),
+        other => Err(other),
     }
 }

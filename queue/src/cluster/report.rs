@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use waystation_crds::resource::LastFailure;
 
-use super::cluster_state::{decode, encode};
 use crate::jetstream::key_value::Bucket;
 use crate::{Error, Queues, Timestamp};
 
@@ -11,18 +10,21 @@ use crate::{Error, Queues, Timestamp};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
-    /// Set while the destination is offline.
+    /// When the next probe is due. It is set only while the destination is offline.
     pub next_probe: Option<Timestamp>,
+    /// How many probes have been made since the destination went offline.
     pub probes: u32,
-    /// Nothing is sent before this, as the destination asked.
+    /// Nothing is sent before this time, as the destination asked with `Retry-After`.
     pub paused_until: Timestamp,
-    /// Retries last attempted before this are due.
+    /// Every retry that was last attempted before this time is due.
     pub hurried: Timestamp,
     /// The last change of URL or credentials that has been acted on.
     pub retargeted: Timestamp,
-    /// Why messages cannot move on. For the broker, the id of the destination whose queue is full.
+    /// Why messages cannot move on. For the releaser, it is the id of the destination whose queue is full.
     pub blocked: Option<String>,
+    /// How many ordering keys wait behind a rejected message.
     pub blocked_keys: u64,
+    /// The last attempt that was not a success.
     pub last_failure: Option<LastFailure>,
     /// How many attempts got an answer that was a success or an error, over about the last five minutes.
     pub recent_answers: u64,
@@ -32,13 +34,106 @@ pub struct Report {
     pub next_retry: Option<Timestamp>,
 }
 
+/// What a new owner finds of the last owner's report.
+#[derive(Debug)]
+pub enum LastReport {
+    /// No owner has saved a report.
+    Absent,
+    /// A report is stored, but this version cannot read it. So nothing is known of the destination's state.
+    Unreadable(Box<dyn std::error::Error + Send + Sync>),
+    /// A report is stored.
+    Found {
+        /// The report.
+        report: Report,
+        /// When it was saved, by NATS's clock.
+        saved_at: Timestamp,
+    },
+}
+
 impl Report {
-    pub async fn load(queues: &Queues) -> Result<Self, Error> {
-        let slot = Bucket::state(queues.nats()).get(&format!("report.{}", queues.hash())).await?;
-        Ok(slot.as_ref().and_then(decode).unwrap_or_default())
+    /// Reads the report that was last saved for these queues.
+    pub async fn load(queues: &Queues) -> Result<LastReport, Error> {
+        let slot = Bucket::state(queues.nats()).get(&key(queues)).await?;
+        Ok(slot.map_or(LastReport::Absent, |slot| Self::read(&slot.value, slot.position.stored)))
     }
 
+    /// Replaces the report of these queues.
     pub async fn save(&self, queues: &Queues) -> Result<(), Error> {
-        Bucket::state(queues.nats()).put(&format!("report.{}", queues.hash()), encode(self), None).await.map(drop)
+        let value = serde_json::json!(self).to_string();
+        Bucket::state(queues.nats()).put(&key(queues), value.into(), None).await?;
+        Ok(())
+    }
+
+    fn read(value: &[u8], saved_at: Timestamp) -> LastReport {
+        // An empty value marks a deleted key.
+        if value.is_empty() {
+            return LastReport::Absent;
+        }
+        match serde_json::from_slice::<Self>(value) {
+            Ok(mut report) => {
+                report.correct_clock(saved_at);
+                LastReport::Found { report, saved_at }
+            }
+            Err(error) => LastReport::Unreadable(error.into()),
+        }
+    }
+
+    /// The first release writes times by its pod's clock. A failure that is dated after the report was saved shows
+    /// that this clock was ahead by at least that much, so the report's times are moved back.
+    fn correct_clock(&mut self, saved_at: Timestamp) {
+        let Some(failure) = &mut self.last_failure else { return };
+        let Ok(failed_at) = failure.time.parse::<jiff::Timestamp>() else { return };
+        let micros_ahead = u64::try_from(failed_at.as_microsecond()).unwrap_or(0).saturating_sub(saved_at.0);
+        if micros_ahead == 0 {
+            return;
+        }
+        failure.time = saved_at.to_string();
+        let move_back = |time: Timestamp| Timestamp(time.0.saturating_sub(micros_ahead));
+        self.next_probe = self.next_probe.map(move_back);
+        self.paused_until = move_back(self.paused_until);
+        self.hurried = move_back(self.hurried);
+    }
+}
+
+fn key(queues: &Queues) -> String {
+    format!("report.{}", queues.hash())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const SAVED_AT: Timestamp = Timestamp(1_800_000_000_000_000);
+    const PAUSE: Duration = Duration::from_secs(30);
+
+    fn paused_after_failing_at(time: Timestamp) -> Report {
+        let failure =
+            LastFailure { time: time.to_string(), result: "offline".into(), status: None, message: String::new() };
+        Report { paused_until: time + PAUSE, last_failure: Some(failure), ..Report::default() }
+    }
+
+    fn saved_and_read(report: &Report) -> Report {
+        match Report::read(&serde_json::to_vec(report).unwrap(), SAVED_AT) {
+            LastReport::Found { report, .. } => report,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_deleted_report_is_absent_and_a_damaged_one_is_not() {
+        assert!(matches!(Report::read(b"", SAVED_AT), LastReport::Absent));
+        assert!(matches!(Report::read(br#"{"probes":"many"}"#, SAVED_AT), LastReport::Unreadable(_)));
+        assert!(matches!(Report::read(br#"{"addedLater":1}"#, SAVED_AT), LastReport::Found { .. }));
+    }
+
+    #[test]
+    fn only_times_from_a_clock_that_was_ahead_are_moved_back() {
+        let right = paused_after_failing_at(Timestamp(SAVED_AT.0 - 1_000_000));
+        assert_eq!(saved_and_read(&right), right);
+
+        let ahead = paused_after_failing_at(SAVED_AT + Duration::from_hours(8 * 24));
+        assert_eq!(saved_and_read(&ahead), paused_after_failing_at(SAVED_AT));
     }
 }

@@ -1,114 +1,143 @@
-//! NATS, a destination and a clock, in memory, around one real schedule. It checks every action as it is made.
+//! Plays the worker around one real schedule, and checks the schedule's invariants after every step.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use waystation_queue::{
-    DeadReason, Envelope, Lane, Message, Position, Pull, Queue, Record, Report, RetrySubject, RetrySubjects, Timestamp,
-};
+use waystation_crds::config::{Retries, Tuning};
+use waystation_queue::metrics::Dropped;
+use waystation_queue::{Cursor, DeadReason, Envelope, Lane, Message, MessageHandle, Pull, PullEnd, Queue, Timestamp};
 
-use super::super::*;
+use super::destination::{Destination, Posted, Script};
+use super::nats::{Nats, number};
 use crate::budget::Budget;
+use crate::schedule::protocol::{Action, Event, Id, Key, Rules, Settled, Settlement};
+use crate::schedule::scheduler::{InFlight, Schedule};
+use crate::schedule::summary::Predecessor;
 
-/// What the destination answers to a message, by its number.
-pub type Receiver = Box<dyn FnMut(usize, Timestamp) -> Outcome>;
+/// The pod's memory for bodies.
+pub const MEMORY: usize = 1 << 20;
+const PULL_EXPIRY: Duration = Duration::from_secs(5);
 
-enum Pending {
-    Event(Box<dyn FnOnce(&mut World) -> Event>),
-    Deliver(Event),
-    Store(Id, Settlement),
-    Remove(Id, Settlement, Settled),
+/// The rules of a destination that sets nothing.
+pub fn default_rules() -> Rules {
+    Rules {
+        retries: Retries::default(),
+        tuning: Tuning::default(),
+        rate_limit: None,
+        durable: true,
+        halted: false,
+        block_on_giveup: false,
+        one_key: false,
+        keep_dead_letters: true,
+        retargeted: Timestamp(0),
+        largest_message: 1000,
+        most_blocked_keys: usize::MAX,
+    }
 }
 
+/// Something that is on its way. A read and the arrival of its answer are two moments, and so are a copy and the
+/// removal of its original. Much can happen between them.
+enum Pending {
+    Read(Box<dyn FnOnce(&Nats) -> Event>),
+    Answer(Event),
+    Copy(Id, Settlement),
+    Remove(Id, MessageHandle, Settled),
+}
+
+/// One lane's consumer.
+#[derive(Default)]
+struct Consumer {
+    cursor: Cursor,
+    /// What the pull under way may still bring, and when it expires.
+    pull: Option<(Pull, Timestamp)>,
+}
+
+/// A schedule and all that surrounds it.
 pub struct World {
     pub now: Timestamp,
     pub rules: Rules,
     pub schedule: Schedule,
     pub random: Rng,
-    pub receiver: Receiver,
-    /// How many messages the retry queue admits, and the dead letters.
-    pub room: (usize, usize),
+    pub nats: Nats,
+    pub destination: Destination,
+    pub budget: Arc<Budget>,
     pub loses_acknowledgements: bool,
-    /// Every request: when, and for which message.
-    pub requests: Vec<(Timestamp, usize)>,
-    pub delivered: BTreeSet<usize>,
-    pub dead: BTreeMap<usize, Envelope>,
-    pub posted: Vec<Option<u128>>,
-    queues: [BTreeMap<u64, Envelope>; 2],
-    sequence: u64,
-    moves: HashSet<(Queue, u64, Queue, bool)>,
+    /// Pulls expire and some requests are slow. Runs of many days leave this off, to be quick.
+    pub is_irregular: bool,
+    /// The reason of each drop that the schedule has counted.
+    pub counted_drops: Vec<Dropped>,
+    is_closed: bool,
+    consumers: [Consumer; 2],
     pending: BTreeMap<(Timestamp, u64), Pending>,
-    pull: Option<Pull>,
-    fed_to: u64,
-    in_flight: HashMap<Id, usize>,
-    first_errors: HashMap<usize, Timestamp>,
-    last_request: Option<Timestamp>,
-}
-
-fn number(envelope: &Envelope) -> usize {
-    envelope.id.as_u128() as usize
-}
-
-fn errors(envelope: &Envelope) -> u32 {
-    envelope.history.as_ref().map_or(0, |history| history.errors)
-}
-
-fn record((&sequence, envelope): (&u64, &Envelope)) -> Record {
-    Record { position: Position { sequence, stored: Timestamp(1) }, envelope: envelope.clone(), receipt: None }
+    last_pending: u64,
+    /// The messages that have an action under way.
+    awaited: HashSet<Id>,
+    reads: usize,
 }
 
 impl World {
-    pub fn new(seed: u64, rules: Rules, receiver: Receiver) -> Self {
-        let now = Timestamp(1_000_000);
+    pub fn new(seed: u64, rules: Rules, script: Script) -> Self {
+        let now = Timestamp(0) + Duration::from_hours(1000);
+        let budget = Budget::new(MEMORY);
         let mut world = Self {
-            schedule: Schedule::new(rules.clone(), Report::default(), Budget::new(1 << 20).open(), now),
+            schedule: Schedule::new(rules.clone(), Predecessor::None, budget.open(), now),
             now,
             rules,
             random: Rng::with_seed(seed),
-            receiver,
-            room: (usize::MAX, usize::MAX),
+            nats: Nats::new(),
+            destination: Destination::new(script),
+            budget,
             loses_acknowledgements: false,
-            requests: Vec::new(),
-            delivered: BTreeSet::new(),
-            dead: BTreeMap::new(),
-            posted: Vec::new(),
-            queues: Default::default(),
-            sequence: 0,
-            moves: HashSet::new(),
+            is_irregular: false,
+            counted_drops: Vec::new(),
+            is_closed: false,
+            consumers: Default::default(),
             pending: BTreeMap::new(),
-            pull: None,
-            fed_to: 0,
-            in_flight: HashMap::new(),
-            first_errors: HashMap::new(),
-            last_request: None,
+            last_pending: 0,
+            awaited: HashSet::new(),
+            reads: 0,
         };
         world.scan();
         world
     }
 
-    pub fn post(&mut self, key: Option<u128>) {
-        let (id, headers) = (uuid::Uuid::from_u128(self.posted.len() as u128), &Default::default());
-        let message =
-            Message { id, accepted: self.now, sender: "", idempotency_key: "", target: "/", headers, body: b"." };
-        let mut envelope = Envelope::new(&message);
-        envelope.key = key;
-        self.posted.push(key);
-        self.store(Queue::Queue, envelope);
+    /// Posts a message of one byte.
+    pub fn post(&mut self, key: Option<Key>) {
+        self.post_sized(key, 1);
     }
 
-    pub fn stored(&self) -> (usize, usize) {
-        (self.queues[0].len(), self.queues[1].len())
+    pub fn post_sized(&mut self, key: Option<Key>, size: usize) {
+        let envelope = self.accept(key, size);
+        self.nats.enqueue(self.destination.posted[number(&envelope)].lane, envelope, self.now);
     }
 
-    pub fn is_finished(&self, n: usize) -> bool {
-        self.delivered.contains(&n) || self.dead.contains_key(&n)
+    /// Makes the next message, and leaves it to the caller to store.
+    pub fn accept(&mut self, key: Option<Key>, size: usize) -> Envelope {
+        let mut envelope = Envelope::new(&Message {
+            id: uuid::Uuid::from_u128(self.destination.posted.len() as u128),
+            accepted: self.now,
+            sender: "",
+            idempotency_key: "",
+            target: "/",
+            headers: &Default::default(),
+            body: &vec![0; size],
+        });
+        let lane = if self.rules.durable { Lane::Durable } else { Lane::Once };
+        // As in routing, the two lanes never share a key.
+        envelope.key = key.map(|key| key * 2 + lane as Key);
+        self.destination.posted.push(Posted::new(envelope.key, lane));
+        envelope
     }
 
-    /// A new owner. What was under way stops wherever it had got to.
+    /// A new owner takes over. What was under way stops wherever it had got to.
     pub fn crash(&mut self) {
-        self.schedule =
-            Schedule::new(self.rules.clone(), self.schedule.report(), Budget::new(1 << 20).open(), self.now);
+        self.replace_owner(Predecessor::Known { state: self.schedule.summary().carried, as_of: self.now });
+    }
+
+    pub fn replace_owner(&mut self, predecessor: Predecessor) {
+        self.schedule = Schedule::new(self.rules.clone(), predecessor, self.budget.open(), self.now);
         self.restart();
     }
 
@@ -118,43 +147,58 @@ impl World {
     }
 
     fn restart(&mut self) {
-        (self.pending, self.in_flight, self.pull, self.fed_to, self.last_request) = Default::default();
+        self.pending.clear();
+        self.awaited.clear();
+        self.reads = 0;
+        self.is_closed = false;
+        self.consumers = Default::default();
+        self.destination.requests_dropped();
+        self.destination.forget_pace();
         self.scan();
     }
 
-    /// The feed starts again from the first stored message.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+        self.schedule.close();
+    }
+
     pub fn reopen(&mut self) {
-        self.fed_to = 0;
+        self.is_closed = false;
+        self.schedule.reopen(self.now);
+    }
+
+    /// The consumers start again from the first stored message.
+    pub fn restart_consumers(&mut self) {
+        for consumer in &mut self.consumers {
+            consumer.cursor = Cursor::START;
+        }
     }
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Rules)) {
         change(&mut self.rules);
-        self.last_request = None;
-        if self.schedule.configure(self.rules.clone(), self.now) {
-            self.in_flight.clear();
-            self.pending.retain(|_, pending| !matches!(pending, Pending::Deliver(Event::Attempted(..))));
+        self.destination.forget_pace();
+        if self.rules.retargeted != self.schedule.rules().retargeted {
+            self.destination.forget_pause();
+        }
+        if self.schedule.configure(self.rules.clone(), self.now) == InFlight::Abandon {
+            self.destination.requests_dropped();
+            self.pending.retain(|_, pending| match pending {
+                Pending::Answer(Event::Attempted(id, _) | Event::Unwanted(id)) => !self.awaited.remove(id),
+                _ => true,
+            });
         }
     }
 
-    pub fn cancel_any(&mut self) {
-        let queue = [Queue::Queue, Queue::Retry][self.random.usize(..2)];
-        if let Some(found) = self.queues[queue as usize].iter().nth(self.random.usize(..20)) {
-            self.schedule.cancel(queue, record(found));
+    /// Cancels the `index`th message of a queue, if there is one.
+    pub fn cancel(&mut self, queue: Queue, index: usize) {
+        let handle = self.nats.messages(queue).nth(index).map(|stored| stored.handle);
+        if let Some(stored) = handle.and_then(|handle| self.nats.get(handle)) {
+            self.tell(Event::Cancel(stored));
         }
     }
 
     pub fn scan(&mut self) {
-        let mut retry_subjects = RetrySubjects::default();
-        for envelope in self.queues[1].values() {
-            match errors(envelope) {
-                0 => retry_subjects.behind.extend(envelope.key),
-                errors => {
-                    retry_subjects.steps[RetrySubject::step_after(errors)] = true;
-                    retry_subjects.rejected.extend(envelope.key);
-                }
-            }
-        }
-        self.schedule.handle(Event::Scanned(retry_subjects, false), self.now);
+        self.tell(Event::Scanned(self.nats.inventory()));
     }
 
     pub fn run_for(&mut self, span: Duration) {
@@ -163,12 +207,16 @@ impl World {
             let mut actions = Vec::new();
             let wake_at = self.schedule.poll(self.now, usize::MAX, &mut actions);
             let is_idle = actions.is_empty();
-            actions.into_iter().for_each(|action| self.perform(action));
-            if self.feed() || !is_idle {
+            for action in actions {
+                self.perform(action);
+            }
+            self.check_invariants();
+            if self.serve_pull(Lane::Durable) || self.serve_pull(Lane::Once) || !is_idle {
                 continue;
             }
-            let next = self.pending.keys().next().map(|(at, _)| *at);
-            self.now = [next, wake_at, Some(end)].into_iter().flatten().min().unwrap().max(self.now);
+            let next_pending = self.pending.keys().next().map(|(at, _)| *at);
+            let expiries = self.consumers.iter().filter_map(|consumer| consumer.pull.map(|(_, expiry)| expiry));
+            self.now = expiries.chain(next_pending).chain(wake_at).fold(end, Timestamp::min).max(self.now);
             match self.pending.first_entry().filter(|first| first.key().0 <= self.now).map(|first| first.remove()) {
                 Some(pending) => self.complete(pending),
                 None if self.now == end => return,
@@ -178,141 +226,153 @@ impl World {
         panic!("the schedule spins");
     }
 
-    fn later(&mut self, pending: Pending) {
-        self.sequence += 1;
-        self.pending.insert((self.now + Duration::from_micros(self.random.u64(100..3000)), self.sequence), pending);
-    }
-
-    /// The read and the arrival of its answer are two moments, and much can happen between them.
-    fn read(&mut self, read: impl FnOnce(&mut World) -> Event + 'static) {
-        self.later(Pending::Event(Box::new(read)));
-    }
-
-    fn store(&mut self, queue: Queue, envelope: Envelope) {
-        self.sequence += 1;
-        self.queues[queue as usize].insert(self.sequence, envelope);
-    }
-
-    fn feed(&mut self) -> bool {
-        let (Some(pull), Some(next)) = (&mut self.pull, self.queues[0].range(self.fed_to + 1..).next()) else {
-            return false;
-        };
-        self.fed_to = *next.0;
-        let record = Record { receipt: Some(next.0.to_string().into()), ..record(next) };
-        self.schedule.handle(Event::Fed(Lane::Durable, record), self.now);
-        pull.messages -= 1;
-        if self.pull.take_if(|pull| pull.messages == 0).is_some() {
-            self.later(Pending::Deliver(Event::Pulled(Lane::Durable, false)));
+    fn check_invariants(&self) {
+        self.schedule.check_invariants();
+        let (claimed, memory) = self.schedule.parts();
+        for (id, message) in claimed.iter() {
+            assert_eq!(message.stage.awaits_answer(), self.awaited.contains(&id), "{:?}", message.stage);
         }
+        assert_eq!(memory.reads(), self.reads);
+    }
+
+    fn tell(&mut self, event: Event) {
+        match &event {
+            Event::Attempted(id, _) | Event::Unwanted(id) | Event::Reloaded(id, _) | Event::Settled(id, _) => {
+                self.awaited.remove(id);
+            }
+            Event::StepRead(..) | Event::KeyRead(..) | Event::ReadAhead(_) => self.reads -= 1,
+            _ => {}
+        }
+        if let Event::Attempted(id, attempt) = &event {
+            self.destination.answered(*id, attempt, &self.rules, self.now);
+        }
+        self.schedule.handle(event, self.now);
+        self.check_invariants();
+    }
+
+    fn later(&mut self, pending: Pending) {
+        let is_request = matches!(pending, Pending::Answer(Event::Attempted(..)));
+        let is_slow = is_request && self.is_irregular && self.random.u8(..50) == 0;
+        let delay = Duration::from_micros(self.random.u64(100..if is_slow { 500_000 } else { 3000 }));
+        self.last_pending += 1;
+        self.pending.insert((self.now + delay, self.last_pending), pending);
+    }
+
+    /// Brings a pull its next message or its end. Returns whether it did either.
+    fn serve_pull(&mut self, lane: Lane) -> bool {
+        let consumer = &mut self.consumers[lane as usize];
+        let Some((pull, expiry)) = &mut consumer.pull else { return false };
+        let end = match self.nats.next_to_claim(lane, consumer.cursor) {
+            _ if pull.messages == 0 || self.now >= *expiry => PullEnd::Finished,
+            Some(next) if next.envelope.size() > pull.bytes => PullEnd::NextTooLarge,
+            Some(next) => {
+                pull.messages -= 1;
+                pull.bytes -= next.envelope.size();
+                consumer.cursor = next.handle.cursor().after();
+                self.tell(Event::Claimed(lane, next.clone()));
+                return true;
+            }
+            None => return false,
+        };
+        consumer.pull = None;
+        self.later(Pending::Answer(Event::PullEnded(lane, end)));
         true
     }
 
     fn perform(&mut self, action: Action) {
         match action {
-            Action::Send(id, envelope, _) => self.send(id, number(&envelope)),
-            Action::Pull(_, pull) => {
-                let claimed = self.schedule.held.table.counts().of(Slot::Durable);
-                assert!(claimed + pull.messages <= self.rules.tuning.window(), "claims too many");
-                assert!(self.pull.replace(pull).is_none(), "two pulls at once");
+            Action::Send { id, envelope, .. } => self.send(id, number(&envelope)),
+            Action::Pull(lane, pull) => self.start_pull(lane, pull),
+            Action::Reload(id, handle) => {
+                self.awaits(id);
+                self.check_memory();
+                self.later(Pending::Read(Box::new(move |nats| Event::Reloaded(id, nats.get(handle)))));
             }
-            Action::Reload(id, queue, at) => {
-                self.read(move |world| {
-                    Event::Reloaded(id, world.queues[queue as usize].get_key_value(&at).map(record))
-                });
+            Action::ReadStep { step, from } => {
+                self.read(move |nats| Event::StepRead(step, nats.next_on_step(step, from)))
             }
-            Action::Read(step, from) => self.read(move |world| {
-                let on_step = |(_, e): &(&u64, &Envelope)| errors(e) > 0 && RetrySubject::step_after(errors(e)) == step;
-                Event::Read(step, world.queues[1].range(from..).find(on_step).map(record))
-            }),
-            Action::Lookup(key, for_rejected) => self.read(move |world| {
-                let first =
-                    |rejected| world.queues[1].iter().find(|(_, e)| e.key == Some(key) && (errors(e) > 0) == rejected);
-                Event::Looked(key, first(true).filter(|_| for_rejected).or(first(false)).map(record))
-            }),
-            Action::Scout(from) => {
-                self.read(move |world| Event::Scouted(world.queues[0].range(from..).next().map(record)))
+            Action::ReadKey(key, search) => self.read(move |nats| Event::KeyRead(key, nats.next_of_key(key, search))),
+            Action::ReadAhead(from) => self.read(move |nats| Event::ReadAhead(nats.next_durable(from))),
+            Action::Settle(id, settlement) => {
+                self.awaits(id);
+                self.later(Pending::Copy(id, settlement));
             }
-            Action::Settle(id, settlement) => self.later(Pending::Store(id, settlement)),
-            Action::Acknowledge(_) if self.loses_acknowledgements && self.random.u8(..20) == 0 => {}
-            Action::Acknowledge(receipt) => self.remove(Queue::Queue, receipt.as_ref().parse().unwrap()),
-            Action::CountDrop(reason) => panic!("a durable message was dropped: {reason:?}"),
+            Action::Acknowledge(..) if self.loses_acknowledgements && self.random.u8(..20) == 0 => {}
+            Action::Acknowledge(handle, _) => self.remove(handle),
+            Action::CountDrop(reason) => self.counted_drops.push(reason),
+            Action::AnswerCancel(..) => {}
         }
     }
 
+    fn awaits(&mut self, id: Id) {
+        assert!(self.awaited.insert(id), "two actions are under way for one message");
+    }
+
     fn send(&mut self, id: Id, n: usize) {
-        assert!(!self.rules.halted, "sent while suspended");
-        assert!(self.in_flight.len() < self.rules.tuning.handlers as usize, "more requests than handlers");
-        if let (Some(rate), Some(last)) = (self.rules.rate_limit, self.last_request) {
-            assert!(self.now.since(last).as_secs_f64() >= 1.0 / rate - 0.004, "over the rate limit");
-        }
-        if let Some(key) = self.posted[n] {
-            let same_key = |other: &usize| self.posted[*other] == Some(key);
-            assert!(!self.in_flight.values().any(same_key), "two of a key in flight, with {n}");
-            assert_eq!((0..n).filter(same_key).find(|&earlier| !self.is_finished(earlier)), None, "{n} overtook");
-            let latest = self.requests.iter().rev().map(|(_, other)| other).find(|other| same_key(other));
-            assert!(latest.is_none_or(|&latest| latest <= n), "{n} was repeated after {latest:?}");
-        }
-        let outcome = (self.receiver)(n, self.now);
-        match outcome {
-            Outcome::Success => _ = self.delivered.insert(n),
-            _ => _ = self.first_errors.entry(n).or_insert(self.now),
-        }
-        self.requests.push((self.now, n));
-        self.last_request = Some(self.now);
-        self.in_flight.insert(id, n);
-        let attempt = Attempt { outcome, status: None, excerpt: String::new(), retry_after: None };
-        self.later(Pending::Deliver(Event::Attempted(id, attempt)));
+        assert!(!self.rules.halted && !self.is_closed, "sent while suspended or closed");
+        self.awaits(id);
+        self.destination.posted[n].sent_from = self.schedule.parts().0.get(id).unwrap().handle.queue();
+        let event = if self.destination.posted[n].unwanted {
+            self.destination.posted[n].finished = true;
+            Event::Unwanted(id)
+        } else {
+            Event::Attempted(id, self.destination.receive(id, n, &self.rules, self.now))
+        };
+        self.later(Pending::Answer(event));
+    }
+
+    fn start_pull(&mut self, lane: Lane, pull: Pull) {
+        let (claimed, _) = self.schedule.parts();
+        assert!(claimed.counts().of(lane.into()) + pull.messages <= self.rules.tuning.window(), "claims too many");
+        let expiry = if self.is_irregular { self.now + PULL_EXPIRY } else { Timestamp(u64::MAX) };
+        assert!(self.consumers[lane as usize].pull.replace((pull, expiry)).is_none(), "two pulls at once");
+    }
+
+    fn read(&mut self, read: impl FnOnce(&Nats) -> Event + 'static) {
+        self.reads += 1;
+        self.check_memory();
+        self.later(Pending::Read(Box::new(read)));
+    }
+
+    fn check_memory(&self) {
+        let (claimed, memory) = self.schedule.parts();
+        assert!(memory.bodies(claimed) <= self.rules.most_bodies(), "more bodies than maxQueueSize");
+        let bytes = memory.bytes_held(claimed, &self.rules);
+        assert!(bytes <= MEMORY, "{bytes} bytes are held");
     }
 
     fn complete(&mut self, pending: Pending) {
         match pending {
-            Pending::Event(read) => {
-                let event = read(self);
-                self.later(Pending::Deliver(event));
-            }
-            Pending::Deliver(event) => {
-                if let Event::Attempted(id, _) = &event {
-                    self.in_flight.remove(id);
+            Pending::Read(read) => self.later(Pending::Answer(read(&self.nats))),
+            Pending::Answer(event) => self.tell(event),
+            Pending::Copy(id, Settlement { original, copy, .. }) => {
+                match copy.map_or(Settled::Done, |(to, copy)| self.copy(original, to, copy)) {
+                    refused @ Settled::Refused(_) => self.later(Pending::Answer(Event::Settled(id, refused))),
+                    settled => self.later(Pending::Remove(id, original, settled)),
                 }
-                self.schedule.handle(event, self.now);
             }
-            Pending::Store(id, settlement) => match self.copy(&settlement) {
-                Settled::Full => self.later(Pending::Deliver(Event::Settled(id, Settled::Full))),
-                settled => self.later(Pending::Remove(id, settlement, settled)),
-            },
-            Pending::Remove(id, settlement, settled) => {
-                self.remove(settlement.queue, settlement.position.sequence);
-                self.later(Pending::Deliver(Event::Settled(id, settled)));
+            Pending::Remove(id, original, settled) => {
+                self.remove(original);
+                self.later(Pending::Answer(Event::Settled(id, settled)));
             }
         }
     }
 
-    fn copy(&mut self, Settlement { queue, position, copy, .. }: &Settlement) -> Settled {
-        let Some((to, envelope)) = copy else { return Settled::Done };
-        let (id, n) = ((*queue, position.sequence, *to, errors(envelope) > 0), number(envelope));
-        match to {
-            _ if self.moves.contains(&id) && self.random.bool() => return Settled::DoneBefore,
-            Queue::Dead if self.dead.len() >= self.room.1 => return Settled::Full,
-            Queue::Dead => {
-                if envelope.dead_reason() == DeadReason::GaveUp {
-                    let last_attempt = self.requests.iter().rfind(|(_, other)| *other == n).unwrap().0;
-                    assert!(
-                        last_attempt.since(self.first_errors[&n]) >= self.rules.retries.error_giveup,
-                        "gave up early"
-                    );
-                    assert!(!(envelope.key.is_some() && self.rules.block_on_giveup), "gave up a key that blocks");
-                }
-                self.dead.insert(n, envelope.clone());
-            }
-            _ if *queue == Queue::Queue && self.queues[1].len() >= self.room.0 => return Settled::Full,
-            _ => self.store(Queue::Retry, envelope.clone()),
+    fn copy(&mut self, original: MessageHandle, to: Queue, copy: Envelope) -> Settled {
+        let posted = &mut self.destination.posted[number(&copy)];
+        if copy.dead_reason() == DeadReason::GaveUp {
+            let tried_for = posted.last_request.unwrap().since(posted.first_failure.unwrap());
+            assert!(tried_for >= self.rules.retries.error_giveup, "gave up early");
+            assert!(!(copy.key.is_some() && self.rules.block_on_giveup), "gave up a key that blocks");
         }
-        self.moves.insert(id);
-        Settled::Done
+        let settled = self.nats.copy(original, to, copy, self.now, &mut self.random);
+        posted.finished |= to == Queue::Dead && settled == Settled::Done;
+        settled
     }
 
-    fn remove(&mut self, queue: Queue, sequence: u64) {
-        let Some(n) = self.queues[queue as usize].remove(&sequence).as_ref().map(number) else { return };
-        assert!(self.is_finished(n) || self.queues[1].values().any(|other| number(other) == n), "{n} was lost");
+    fn remove(&mut self, handle: MessageHandle) {
+        let Some(n) = self.nats.remove(handle) else { return };
+        let posted = &self.destination.posted[n];
+        assert!(posted.finished || self.nats.has_in_retry(n), "{n} was lost");
     }
 }

@@ -1,0 +1,113 @@
+//! A session's calls to NATS: it starts them, and brings back their answers.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
+use waystation_queue::{
+    Consumer, ConsumerEvent, Error, Inventory, Lane, Lease, MessageHandle, Pull, PullEnd, Queue, Queues, StoredMessage,
+};
+
+use super::storage::Storage;
+use crate::schedule::Event;
+
+/// What comes back from NATS.
+pub(super) enum Reply {
+    /// An answer that goes to the schedule as it is.
+    Event(Event),
+    PullEnded(Lane, Result<PullEnd, Error>),
+    Scanned(Inventory),
+    /// The message that a `cancel` command names has been read, or was not found.
+    ToCancel(MessageHandle, Option<StoredMessage>),
+    /// A call has failed, and is being tried again.
+    Failed(Error),
+}
+
+/// The pulls, reads and moves under way.
+pub(super) struct Calls {
+    storage: Arc<Storage>,
+    queues: Queues,
+    lease: Lease,
+    /// A consumer for each lane that has been pulled.
+    consumers: [Option<Consumer>; 2],
+    under_way: FuturesUnordered<BoxFuture<'static, Reply>>,
+    /// The consumers run in their own tasks and reply through this channel. So does a call that has failed.
+    sender: mpsc::UnboundedSender<Reply>,
+    replies: mpsc::UnboundedReceiver<Reply>,
+}
+
+impl Calls {
+    /// Starts the durable lane's consumer at once, which shuts out a former owner's.
+    pub(super) fn new(destination: &str, queues: &Queues, lease: &Lease) -> Self {
+        let (sender, replies) = mpsc::unbounded_channel();
+        let failures = sender.clone();
+        let on_failure = Box::new(move |error| _ = failures.send(Reply::Failed(error)));
+        let mut calls = Self {
+            storage: Arc::new(Storage::new(destination, queues, lease, on_failure)),
+            queues: queues.clone(),
+            lease: lease.clone(),
+            consumers: [None, None],
+            under_way: FuturesUnordered::new(),
+            sender,
+            replies,
+        };
+        calls.consumer(Lane::Durable);
+        calls
+    }
+
+    pub(super) fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub(super) fn pull(&mut self, lane: Lane, pull: Pull) {
+        self.consumer(lane).pull(pull);
+    }
+
+    /// Starts a call whose answer goes to the schedule.
+    pub(super) fn ask<F>(&mut self, call: impl FnOnce(Arc<Storage>) -> F)
+    where
+        F: Future<Output = Event> + Send + 'static,
+    {
+        self.start(|storage| call(storage).map(Reply::Event));
+    }
+
+    /// Starts a call.
+    pub(super) fn start<F>(&mut self, call: impl FnOnce(Arc<Storage>) -> F)
+    where
+        F: Future<Output = Reply> + Send + 'static,
+    {
+        self.under_way.push(Box::pin(call(self.storage.clone())));
+    }
+
+    /// Waits for the next reply.
+    pub(super) async fn next(&mut self) -> Option<Reply> {
+        tokio::select! {
+            biased;
+            Some(reply) = self.under_way.next() => Some(reply),
+            reply = self.replies.recv() => reply,
+        }
+    }
+
+    /// The next reply, if one has come.
+    pub(super) fn try_next(&mut self) -> Option<Reply> {
+        self.under_way.next().now_or_never().flatten().or_else(|| self.replies.try_recv().ok())
+    }
+
+    fn consumer(&mut self, lane: Lane) -> &Consumer {
+        self.consumers[lane as usize].get_or_insert_with(|| {
+            let sender = self.sender.clone();
+            Consumer::start(&self.queues, lane, self.lease.clone(), move |event| {
+                let reply = match event {
+                    ConsumerEvent::Record(record) => {
+                        Reply::Event(Event::Claimed(lane, StoredMessage::new(Queue::Queue, record)))
+                    }
+                    ConsumerEvent::Ended(end) => Reply::PullEnded(lane, end),
+                };
+                // The channel is closed only once the session has ended.
+                _ = sender.send(reply);
+            })
+        })
+    }
+}

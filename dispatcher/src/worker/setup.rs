@@ -1,0 +1,50 @@
+//! What the published config says about one destination.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use waystation_crds::config::Egress;
+use waystation_crds::resource::OnGiveup;
+use waystation_queue::{Config, Target};
+
+use crate::pod::Pod;
+use crate::schedule::Rules;
+
+/// Each blocked key takes a little memory, so their number is limited.
+pub(super) const MOST_BLOCKED_KEYS: usize = 50_000;
+
+/// Follows the pod's config. It is empty until the first one has come.
+pub(super) type Configs = watch::Receiver<Option<Arc<Config>>>;
+
+/// A worker's part of the config.
+pub(super) struct Setup {
+    pub target: Arc<Target>,
+    pub rules: Rules,
+    pub egress: Egress,
+}
+
+impl Setup {
+    /// Reads the latest config. Returns nothing if it has no destination with this hash.
+    ///
+    /// The config itself is not kept, since the operator waits until no pod uses an old one.
+    pub(super) fn latest(pod: &Pod, configs: &mut Configs, hash: &str) -> Option<Self> {
+        let config = configs.borrow_and_update().clone()?;
+        let target = config.targets.iter().find(|target| target.queues.hash() == hash)?.clone();
+        let destination = &target.config;
+        let ordering = destination.ordering.as_ref();
+        let rules = Rules {
+            retries: destination.retries.clone(),
+            tuning: destination.tuning,
+            rate_limit: destination.rate_limit,
+            durable: destination.durable,
+            halted: destination.suspend || target.credentials.is_err(),
+            block_on_giveup: ordering.is_some_and(|ordering| ordering.on_giveup == OnGiveup::Block),
+            one_key: ordering.is_some_and(|ordering| ordering.is_total()),
+            keep_dead_letters: !config.settings.dead_letter_retention.is_zero(),
+            retargeted: target.entry.retargeted,
+            largest_message: pod.member.nats().max_payload(),
+            most_blocked_keys: MOST_BLOCKED_KEYS,
+        };
+        Some(Self { target, rules, egress: config.settings.egress.clone() })
+    }
+}
