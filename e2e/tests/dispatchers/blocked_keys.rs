@@ -4,7 +4,7 @@ use serde_json::json;
 use waystation_e2e::{Hub, Receiver, Reply, eventually, settings, throughout};
 
 use crate::keyed::{Repeats, assert_in_order, message, messages, numbers_seen, ordered, post_in_order};
-use crate::support::{A_WHILE, owner};
+use crate::support::{A_WHILE, Stored, owner};
 
 /// Rejects the first message of the key `stuck`.
 async fn rejecting_one() -> Receiver {
@@ -121,4 +121,24 @@ async fn a_blocked_key_that_fills_the_retry_queue_keeps_its_messages_and_their_o
     receiver.wait_for_bodies(messages("stuck", 0..200)).await;
     hub.wait_for_queues("ledger", [0, 0, 0]).await;
     assert_eq!(assert_in_order(&receiver), Repeats::default());
+}
+
+#[tokio::test]
+async fn status_names_the_limit_on_blocked_keys_when_that_is_what_holds_messages_up() {
+    let receiver = Receiver::answering(|_| Reply::status(500)).await;
+    let mut hub = Hub::separate(&[ordered("ledger", &receiver, json!({"storage": {"retry": "64Mi"}}))]).await;
+    let jetstream = hub.jetstream().await;
+    post_in_order(hub.sender(), "first", 0..1).await;
+    hub.wait_for_queues("ledger", [0, 1, 0]).await;
+
+    // Rejecting so many would take minutes, so the one rejected message is stored again under other keys.
+    hub.dispatchers[0].stop().await;
+    let rejected = Stored::first_in(&jetstream, &jetstream.stream_name("ledger", "retry").await).await;
+    rejected.store_under_other_keys(&jetstream, 49_999).await;
+    hub.dispatchers[0].restart();
+    post_in_order(hub.sender(), "one too many", 0..1).await;
+
+    let status = hub.wait_for_state("ledger", "Blocked").await;
+    assert!(status["blockedBy"].as_str().unwrap().contains("50,000 blocked keys"), "{status}");
+    assert_eq!(status["blockedKeys"], 50_000);
 }

@@ -2,7 +2,9 @@
 
 mod blocked_keys;
 mod broker;
+mod clock;
 mod connections;
+mod hanging;
 mod keyed;
 mod limits;
 mod memory;

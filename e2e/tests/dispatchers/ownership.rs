@@ -13,7 +13,7 @@ fn lease(period: &str) -> Value {
     settings(json!({"dispatcher": {"restartPeriod": period}}))
 }
 
-/// Waits until these pods own every destination, each within one of an even share. The broker is a share too.
+/// Waits until these pods own every destination, each within one of an even share. The releaser is a share too.
 async fn spread_over(hub: &Hub, pods: &[&str]) {
     hub.wait_for_status(&format!("the destinations are spread over {pods:?}"), |status| {
         let all = status["destinations"].as_array().map_or(&[][..], Vec::as_slice);

@@ -1,4 +1,4 @@
-//! When an offline destination is probed.
+//! When an offline destination is probed. The schedule's simulation checks the exact intervals.
 
 use std::time::Duration;
 
@@ -20,22 +20,6 @@ async fn offline_hub(spec: Value) -> (Hub, Receiver) {
 fn assert_at_least(gaps: &[Duration], least: &[u64]) {
     let kept = gaps.iter().zip(least).all(|(gap, least)| *gap >= millis(*least).mul_f64(0.8));
     assert!(kept, "the waits were {gaps:?}, not at least {least:?} ms");
-}
-
-#[tokio::test]
-async fn fixed_probes_come_every_offline_retry_whatever_the_ping_rate() {
-    let tuning = json!({"offlineProbe": "Fixed", "pingRate": 100_000});
-    let (_hub, receiver) = offline_hub(json!({"offlineRetry": "700ms", "dispatcher": tuning})).await;
-
-    assert_at_least(&gaps(&receiver.wait_for(5).await), &[700; 4]);
-}
-
-#[tokio::test]
-async fn backoff_probes_wait_longer_each_time_by_the_ping_rate() {
-    let tuning = json!({"offlineProbe": "Backoff", "scanInterval": "100ms", "pingRate": 700});
-    let (_hub, receiver) = offline_hub(json!({"offlineRetry": "50ms", "dispatcher": tuning})).await;
-
-    assert_at_least(&gaps(&receiver.wait_for(4).await), &[1400, 2100, 2800]);
 }
 
 #[tokio::test]

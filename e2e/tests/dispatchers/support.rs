@@ -80,8 +80,19 @@ impl Stored {
     }
 
     pub async fn store(&self, jetstream: &JetStream, copies: usize) {
+        self.store_on(jetstream, copies, |_| self.subject.clone()).await;
+    }
+
+    /// Stores copies of a rejected message, each on the subject of another ordering key.
+    pub async fn store_under_other_keys(&self, jetstream: &JetStream, copies: usize) {
+        let (step, _) = self.subject.rsplit_once('.').expect("a subject that ends in a key");
+        self.store_on(jetstream, copies, |key| format!("{step}.{key:032x}")).await;
+    }
+
+    async fn store_on(&self, jetstream: &JetStream, copies: usize, subject_of: impl Fn(usize) -> String) {
         for left in (0..copies).rev() {
-            let (subject, payload) = (self.subject.clone(), self.payload.clone());
+            let subject = subject_of(left);
+            let payload = self.payload.clone();
             // Waiting for an acknowledgement now and then keeps the server's inbound queue from overflowing.
             if left % 2000 == 0 {
                 jetstream.client.request(subject, payload).await.expect("an acknowledgement");

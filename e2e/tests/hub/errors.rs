@@ -20,6 +20,22 @@ async fn a_rejected_message_waits_in_the_retry_queue_while_the_others_go_on() {
 }
 
 #[tokio::test]
+async fn a_rejection_is_logged_by_default_within_the_logs_rate_limit() {
+    let receiver = Receiver::answering(|_| Reply::status(422).body("no such account")).await;
+    let hub = Hub::run(&[receiver.destination("a", json!({}))]).await;
+
+    let id = hub.sender().post("first").await.id();
+    hub.wait_for_queues("a", [0, 1, 0]).await;
+    post_numbers(&hub, 0..200).await;
+    hub.wait_for_queues("a", [0, 201, 0]).await;
+
+    let log = hub.logs();
+    let lines: Vec<&str> = log.lines().filter(|line| line.contains("rejected a message")).collect();
+    assert!((1..100).contains(&lines.len()), "{log}");
+    assert_mentions(lines[0], &[&id, "422", "no such account"]);
+}
+
+#[tokio::test]
 async fn retries_follow_error_backoff_and_then_error_retry() {
     let receiver = Receiver::answering(|request| Reply::status(if request.attempt() < 5 { 500 } else { 200 })).await;
     let hub = Hub::run(&[
