@@ -95,7 +95,7 @@ async fn run_releaser(pod: Arc<Pod>, lease: Lease, mut directives: watch::Receiv
     let stop_when_directed = async {
         _ = directives.wait_for(|directive| *directive != Directive::Keep).await;
         stop.cancel();
-        std::future::pending().await
+        std::future::pending::<()>().await;
     };
     tokio::select! {
         () = release::run(pod, lease, stop.clone()) => {}

@@ -7,11 +7,12 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use waystation_queue::{
-    Consumer, ConsumerEvent, Error, Inventory, Lane, Lease, MessageHandle, Pull, PullEnd, Queue, Queues, StoredMessage,
+    Consumer, ConsumerEvent, Cursor, Error, Inventory, Lane, Lease, MessageHandle, Pull, PullEnd, Queue, Queues,
+    StoredMessage,
 };
 
 use super::storage::Storage;
-use crate::schedule::Event;
+use crate::schedule::{Event, Id, KeySearch, Settlement};
 
 /// What comes back from NATS.
 pub(super) enum Reply {
@@ -65,16 +66,51 @@ impl Calls {
         self.consumer(lane).pull(pull);
     }
 
+    pub(super) fn reload(&mut self, id: Id, handle: MessageHandle) {
+        self.ask(|storage| async move { Event::Reloaded(id, storage.reload(handle).await) });
+    }
+
+    pub(super) fn read_step(&mut self, step: usize, from: Cursor) {
+        self.ask(|storage| async move { Event::StepRead(step, storage.read_step(step, from).await) });
+    }
+
+    pub(super) fn read_key(&mut self, key: u128, search: KeySearch) {
+        self.ask(|storage| async move { Event::KeyRead(key, storage.read_key(key, search).await) });
+    }
+
+    pub(super) fn read_ahead(&mut self, from: Cursor) {
+        self.ask(|storage| async move { Event::ReadAhead(storage.read_ahead(from).await) });
+    }
+
+    pub(super) fn settle(&mut self, id: Id, settlement: Settlement) {
+        self.ask(|storage| async move { Event::Settled(id, storage.settle(settlement).await) });
+    }
+
+    pub(super) fn find_to_cancel(&mut self, handle: MessageHandle) {
+        self.start(|storage| async move { Reply::ToCancel(handle, storage.find(handle).await) });
+    }
+
+    pub(super) fn scan(&mut self) {
+        self.start(|storage| async move { Reply::Scanned(storage.scan().await) });
+    }
+
+    /// The first scan of an ordered destination, which must see all of a former owner's moves that will ever land.
+    pub(super) fn fence_and_scan(&mut self) {
+        self.start(|storage| async move {
+            storage.fence().await;
+            Reply::Scanned(storage.scan().await)
+        });
+    }
+
     /// Starts a call whose answer goes to the schedule.
-    pub(super) fn ask<F>(&mut self, call: impl FnOnce(Arc<Storage>) -> F)
+    fn ask<F>(&mut self, call: impl FnOnce(Arc<Storage>) -> F)
     where
         F: Future<Output = Event> + Send + 'static,
     {
         self.start(|storage| call(storage).map(Reply::Event));
     }
 
-    /// Starts a call.
-    pub(super) fn start<F>(&mut self, call: impl FnOnce(Arc<Storage>) -> F)
+    fn start<F>(&mut self, call: impl FnOnce(Arc<Storage>) -> F)
     where
         F: Future<Output = Reply> + Send + 'static,
     {

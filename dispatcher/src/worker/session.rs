@@ -250,35 +250,23 @@ impl<'a> Session<'a> {
                 Action::CountDrop(reason) => metrics::dropped(self.worker.id(), reason, 1),
                 Action::AnswerCancel(handle, cancellation) => self.answer_cancel(handle, cancellation),
                 Action::Pull(lane, pull) => self.calls.pull(lane, pull),
-                Action::Reload(id, handle) => {
-                    self.calls.ask(|storage| async move { Event::Reloaded(id, storage.reload(handle).await) });
-                }
-                Action::ReadStep { step, from } => {
-                    self.calls.ask(|storage| async move { Event::StepRead(step, storage.read_step(step, from).await) });
-                }
-                Action::ReadKey(key, search) => {
-                    self.calls.ask(|storage| async move { Event::KeyRead(key, storage.read_key(key, search).await) });
-                }
-                Action::ReadAhead(from) => {
-                    self.calls.ask(|storage| async move { Event::ReadAhead(storage.read_ahead(from).await) });
-                }
-                Action::Settle(id, settlement) => {
-                    self.calls.ask(|storage| async move { Event::Settled(id, storage.settle(settlement).await) });
-                }
+                Action::Reload(id, handle) => self.calls.reload(id, handle),
+                Action::ReadStep { step, from } => self.calls.read_step(step, from),
+                Action::ReadKey(key, search) => self.calls.read_key(key, search),
+                Action::ReadAhead(from) => self.calls.read_ahead(from),
+                Action::Settle(id, settlement) => self.calls.settle(id, settlement),
             }
         }
         self.acknowledgements.send(finished);
     }
 
     fn start_scan(&mut self) {
-        let must_fence = !self.worker.schedule.has_scanned() && self.worker.target.config.ordering.is_some();
         self.last_scan_at = None;
-        self.calls.start(|storage| async move {
-            if must_fence {
-                storage.fence().await;
-            }
-            Reply::Scanned(storage.scan().await)
-        });
+        if !self.worker.schedule.has_scanned() && self.worker.target.config.ordering.is_some() {
+            self.calls.fence_and_scan();
+        } else {
+            self.calls.scan();
+        }
     }
 
     fn take_reply(&mut self, reply: Reply) {
@@ -357,7 +345,7 @@ impl<'a> Session<'a> {
             Command::Cancel(queue, position) => {
                 let handle = MessageHandle::new(queue, position);
                 self.cancels.insert(handle, responder);
-                self.calls.start(|storage| async move { Reply::ToCancel(handle, storage.find(handle).await) });
+                self.calls.find_to_cancel(handle);
             }
             Command::Purge(queues) => self.end_by(End::Purge(queues, responder), Some(now + PURGE_TIMEOUT)),
         }

@@ -62,7 +62,8 @@ async fn a_backlog_of_200_of_the_largest_messages_stays_within_the_pods_memory_a
 
 #[tokio::test]
 async fn a_hanging_destination_cannot_take_the_memory_that_another_needs() {
-    let (hanging, healthy) = (Receiver::answering(|_| Reply::hang()).await, Receiver::start().await);
+    let hanging = Receiver::answering(|_| Reply::hang()).await;
+    let healthy = Receiver::start().await;
     let at = |path: &str| json!({"include": [{"cel": format!("path == '{path}'")}], "timeout": "10m", "storage": {"queue": "128Mi"}});
     let manifests = [to("hanging", &hanging, at("/hanging")), to("healthy", &healthy, at("/healthy"))];
     let hub = Hub::builder().flags("dispatcher", &["--dispatch-memory=32Mi"]).start(&manifests).await;

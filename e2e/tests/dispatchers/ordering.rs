@@ -29,7 +29,9 @@ async fn assert_started(ordering: Value, posts: &[(&str, &[(&str, &str)])], star
 
 #[tokio::test]
 async fn keys_run_in_parallel_one_message_each_and_a_missing_value_is_the_empty_key() {
-    let (a, b, empty) = ([("X-Account", "a")], [("X-Account", "b")], [("X-Account", "")]);
+    let a = [("X-Account", "a")];
+    let b = [("X-Account", "b")];
+    let empty = [("X-Account", "")];
     let posts = [("a1", &a[..]), ("a2", &a), ("b1", &b), ("none1", &[]), ("b2", &b), ("none2", &empty)];
     assert_started(json!({"key": [{"header": "X-Account"}]}), &posts, &["a1", "b1", "none1"]).await;
 }
@@ -37,7 +39,9 @@ async fn keys_run_in_parallel_one_message_each_and_a_missing_value_is_the_empty_
 #[tokio::test]
 async fn a_key_of_several_fields_tells_their_values_apart() {
     let ids = |company, application| [("X-RI-CID", company), ("X-RI-AID", application)];
-    let (first, shifted, other) = (ids("ab", "c"), ids("a", "bc"), ids("ab", "d"));
+    let first = ids("ab", "c");
+    let shifted = ids("a", "bc");
+    let other = ids("ab", "d");
     let posts = [("1", &first[..]), ("2", &shifted), ("3", &other), ("4", &first)];
     assert_started(json!({"key": [{"field": "company"}, {"field": "application"}]}), &posts, &["1", "2", "3"]).await;
 }

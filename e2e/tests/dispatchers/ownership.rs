@@ -85,17 +85,17 @@ async fn killed_and_frozen_dispatchers_lose_and_reorder_nothing() {
         let victim = owner(&mut hub, "ledger").await;
         let name = hub.dispatchers[victim].name().to_owned();
         if freeze {
-            hub.dispatchers[victim].freeze()
+            hub.dispatchers[victim].freeze();
         } else {
-            hub.dispatchers[victim].kill()
+            hub.dispatchers[victim].kill();
         }
         hub.wait_for("ledger", "has a new owner", |status| status["owner"].as_str().is_some_and(|now| now != name))
             .await;
         progress(&receiver, 100).await;
         if freeze {
-            hub.dispatchers[victim].thaw()
+            hub.dispatchers[victim].thaw();
         } else {
-            hub.dispatchers[victim].restart()
+            hub.dispatchers[victim].restart();
         }
         hub.dispatchers[victim].ready().await;
     }
@@ -206,7 +206,8 @@ async fn a_handover_in_the_middle_of_a_drain_at_full_speed_repeats_nothing() {
     hub.write(&manifests(false)).await;
 
     for _ in 0..3 {
-        let (leaving, before) = (owner(&mut hub, "billing").await, receiver.count());
+        let leaving = owner(&mut hub, "billing").await;
+        let before = receiver.count();
         eventually("the drain is under way", async || receiver.count() >= (before + 1000).min(12_000)).await;
         assert!(hub.dispatchers[leaving].stop().await.success());
     }

@@ -40,7 +40,8 @@ async fn recycle_count_rebuilds_the_worker_and_its_connections_with_no_duplicate
 
 #[tokio::test]
 async fn internal_failures_rebuild_the_worker_unless_any_number_is_allowed() {
-    let (strict, lenient) = (Receiver::start().await, Receiver::start().await);
+    let strict = Receiver::start().await;
+    let lenient = Receiver::start().await;
     let allowing = |count: u32| json!({"errorRetry": "200ms", "dispatcher": {"allowedConsecutiveFailures": count}});
     let mut hub = Hub::separate(&[to("strict", &strict, allowing(1)), to("lenient", &lenient, allowing(0))]).await;
     let jetstream = hub.jetstream().await;
@@ -82,7 +83,8 @@ async fn a_destinations_answers_are_not_internal_failures() {
 #[tokio::test]
 async fn a_worker_with_work_due_and_nothing_running_restarts_after_its_stall_timeout() {
     let gate = CancellationToken::new();
-    let (hasty, patient) = (Receiver::start().await, Receiver::start().await);
+    let hasty = Receiver::start().await;
+    let patient = Receiver::start().await;
     for receiver in [&hasty, &patient] {
         let held = Reply::ok().when(&gate);
         receiver.answer(move |_| held.clone());
@@ -109,7 +111,8 @@ async fn a_worker_with_work_due_and_nothing_running_restarts_after_its_stall_tim
 
 #[tokio::test]
 async fn a_worker_that_is_idle_offline_or_suspended_has_not_stalled() {
-    let (idle, down) = (Receiver::start().await, Receiver::stopped());
+    let idle = Receiver::start().await;
+    let down = Receiver::stopped();
     let hub = Hub::run(&[
         settings(json!({"dispatcher": {"stallTimeout": "2s", "scanInterval": "200ms"}})),
         to("idle", &idle, json!({})),

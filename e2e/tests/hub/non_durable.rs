@@ -34,7 +34,8 @@ async fn each_message_gets_one_attempt_and_failures_never_make_it_offline() {
 
 #[tokio::test]
 async fn a_full_queue_drops_the_copy_and_never_makes_ingest_refuse() {
-    let (hanging, healthy) = (Receiver::answering(|_| Reply::hang()).await, Receiver::start().await);
+    let hanging = Receiver::answering(|_| Reply::hang()).await;
+    let healthy = Receiver::start().await;
     let spec = json!({"durable": false, "timeout": "1h", "storage": {"queue": "256Ki", "whenFull": "Reject"}});
     let hub = Hub::run(&[hanging.destination("a", spec), healthy.destination("b", json!({}))]).await;
 

@@ -16,7 +16,9 @@ async fn each_status_is_a_success_offline_or_an_error() {
         status => Reply::status(status.parse().unwrap()),
     })
     .await;
-    let (success, offline, error) = (("success", [0, 0, 0]), ("offline", [1, 0, 0]), ("error", [0, 1, 0]));
+    let success = ("success", [0, 0, 0]);
+    let offline = ("offline", [1, 0, 0]);
+    let error = ("error", [0, 1, 0]);
     let mut cases = vec![
         ("cut".to_owned(), json!({}), offline),
         ("slow".to_owned(), json!({"timeout": "200ms"}), offline),
@@ -118,7 +120,8 @@ async fn an_error_brings_a_destination_back_too() {
 #[tokio::test]
 async fn a_new_url_gets_the_backlog_and_the_retries_at_once_and_a_new_destination_starts_from_now() {
     let old = Receiver::answering(|request| Reply::status(if request.body == "rejected" { 400 } else { 503 })).await;
-    let (new, added) = (Receiver::start().await, Receiver::start().await);
+    let new = Receiver::start().await;
+    let added = Receiver::start().await;
     let never = settings(json!({"offlineRetry": "1h", "errorRetry": "1h"}));
     let hub = Hub::run(&[never.clone(), old.destination("a", json!({}))]).await;
     hub.sender().post("rejected").await.accepted();

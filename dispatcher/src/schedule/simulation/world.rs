@@ -289,7 +289,7 @@ impl World {
                 self.later(Pending::Read(Box::new(move |nats| Event::Reloaded(id, nats.get(handle)))));
             }
             Action::ReadStep { step, from } => {
-                self.read(move |nats| Event::StepRead(step, nats.next_on_step(step, from)))
+                self.read(move |nats| Event::StepRead(step, nats.next_on_step(step, from)));
             }
             Action::ReadKey(key, search) => self.read(move |nats| Event::KeyRead(key, nats.next_of_key(key, search))),
             Action::ReadAhead(from) => self.read(move |nats| Event::ReadAhead(nats.next_durable(from))),
