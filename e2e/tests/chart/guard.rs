@@ -15,7 +15,7 @@ async fn apply(release: &Release, chart: &Path, nodes: u32, flags: &[&str]) -> O
     release.kubernetes.kubectl_with_input(&[&["apply", "-f", "-"], flags].concat(), &manifests).await
 }
 
-/// Everything that depends on the number of nodes.
+/// The parts of the release that depend on the number of NATS nodes.
 async fn dependent_parts(release: &Release) -> [Value; 3] {
     [
         release.get("statefulset/waystation-nats").await["spec"].take(),

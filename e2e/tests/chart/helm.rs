@@ -12,7 +12,7 @@ pub fn chart() -> PathBuf {
     std::env::var_os("WAYSTATION_CHART").map_or_else(|| repository().join("charts/waystation"), PathBuf::from)
 }
 
-/// `helm template` for the release `waystation` in the namespace `hub`.
+/// Runs `helm template` for the release `waystation` in the namespace `hub`.
 pub async fn template(values: &Value) -> Output {
     template_with(&chart(), &["--namespace=hub"], values).await
 }
@@ -68,19 +68,19 @@ pub struct Release {
 }
 
 impl Release {
-    /// On an API server that has never seen the CRDs.
+    /// Prepares a release on an API server that has never seen the CRDs.
     pub async fn first() -> Self {
         let kubernetes = Arc::new(Kubernetes::start().await);
         Self { namespace: kubernetes.namespace().await, kubernetes, owns_crds: true }
     }
 
-    /// On the shared API server, which has them.
+    /// Prepares a release on the shared API server, which already has the CRDs.
     pub async fn beside_others() -> Self {
         let kubernetes = Kubernetes::shared().await;
         Self { namespace: kubernetes.namespace().await, kubernetes, owns_crds: false }
     }
 
-    /// Installs or upgrades.
+    /// Installs or upgrades the release from the chart under test.
     pub async fn apply(&self, values: Value) -> Output {
         self.apply_chart(&chart(), values).await
     }
@@ -91,7 +91,7 @@ impl Release {
         template_with(chart, &["--no-hooks", "--namespace", &self.namespace], &values).await.success().stdout
     }
 
-    /// Installs or upgrades from this chart.
+    /// Installs or upgrades the release from this chart.
     pub async fn apply_chart(&self, chart: &Path, values: Value) -> Output {
         let values = merge(json!({"crds": {"install": self.owns_crds}}), values);
         let mut command = self.kubernetes.command("helm");

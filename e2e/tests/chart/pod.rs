@@ -38,7 +38,7 @@ impl Pod {
         pod
     }
 
-    /// The first of its `containers` or `initContainers`, under the pod's service account.
+    /// The command that runs the first of the pod's `containers` or `initContainers` under its service account.
     pub async fn command(&self, release: &Release, list: &str) -> Command {
         let container = &self.spec[list][0];
         let local = |value: &Value| text(value).replace(MOUNT, self.folder.path().to_str().unwrap());
@@ -90,7 +90,7 @@ impl Pod {
     }
 }
 
-/// Waits for the entry, as a pod would.
+/// Waits until a Secret has this entry, as a pod would, and returns the entry's value.
 pub async fn secret_entry(release: &Release, name: &str, key: &str) -> Vec<u8> {
     let exists = |secret: &Value| secret["data"][key].is_string();
     let secret = release.kubernetes.wait_for(&release.namespace, &format!("secret/{name}"), "exists", exists).await;

@@ -78,7 +78,7 @@ async fn the_nats_password_is_made_once_and_differs_between_hubs() {
         }
     }
     assert!(passwords[0] == passwords[1] && passwords[2] == passwords[3] && passwords[0] != passwords[2]);
-    // It goes into the URLs of NATS's routes unescaped.
+    // The password goes into the URLs of NATS's routes unescaped.
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"._~-".contains(byte);
     assert!(passwords.iter().all(|password| password.len() >= 16 && password.iter().all(plain)));
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use waystation_e2e::{Output, cli, eventually_within, output_with_input, to_yaml, tool};
 
-/// Pods may have images to pull and volumes to wait for.
+/// How long a wait may take. It is long, because pods may have images to pull and volumes to wait for.
 pub const LIMIT: Duration = Duration::from_secs(180);
 const PREFIX: &str = "waystation-test-";
 const CRDS: [&str; 2] = ["crd/destinations.waystation.dev", "crd/dispatchsettings.waystation.dev"];
@@ -110,7 +110,7 @@ impl Namespace {
         run("kubectl", &["apply", "-n", &self.name, "-f", "-"], &to_yaml(manifests)).await.success();
     }
 
-    /// A resource or a list. `Null` if there is no such thing.
+    /// Reads a resource or a list. Returns `Null` if there is no such thing.
     pub async fn get(&self, resource: &str) -> Value {
         let found = self.kubectl(&["get", resource, "-o", "json", "--ignore-not-found"]).await.success();
         if found.stdout.trim().is_empty() { Value::Null } else { found.json() }
@@ -124,7 +124,7 @@ impl Namespace {
         .await
     }
 
-    /// Deletes it and waits until it is gone.
+    /// Deletes the namespace and waits until it is gone.
     pub async fn delete(&self) {
         let deleted = kubectl(&["delete", "namespace", &self.name, "--timeout=120s"]).await;
         let left = kubectl(&["get", "namespace", &self.name, "--ignore-not-found", "-o", "jsonpath={.status}"]).await;

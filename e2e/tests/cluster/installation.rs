@@ -22,19 +22,20 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// Installs nothing yet.
+    /// Creates the namespace, and installs nothing yet.
     pub async fn prepare(turn: Turn) -> Self {
         Self { namespace: Namespace::create().await, turn }
     }
 
-    /// Installs beside other tests' hubs.
+    /// Installs the chart beside other tests' hubs.
     pub async fn start(values: Value) -> Self {
         let hub = Self::prepare(Turn::shared().await).await;
         hub.apply(&chart(), values).await;
         hub
     }
 
-    /// Installs or upgrades, and waits. `values` go over small queues and small requests.
+    /// Installs or upgrades the release, and waits for its pods. Queues and resource requests are small unless `values`
+    /// say otherwise.
     pub async fn apply(&self, chart: &Path, values: Value) {
         let small = json!({"resources": {"requests": {"cpu": "10m", "memory": "32Mi"}}});
         let base = json!({
@@ -59,14 +60,14 @@ impl Installation {
         run("helm", &[args, &["-n", &self.namespace.name, "--timeout=3m"]].concat(), "").await
     }
 
-    /// An operating command, which finds the operator through the kubeconfig.
+    /// Runs an operating command, which finds the operator through the kubeconfig.
     pub async fn cli(&self, args: &[&str]) -> Output {
         let mut command = Command::new(waystation());
         command.args(args).args(["-n", &self.namespace.name]);
         output(command).await
     }
 
-    /// Posts through the ingest Service.
+    /// Returns a sender that posts through the ingest Service.
     pub async fn sender(&self) -> Sender {
         let port = self.namespace.get("service/waystation-ingest").await["spec"]["ports"][0]["nodePort"].as_u64();
         let sender = Sender::new(SocketAddr::new(node_address().await, port.unwrap().try_into().unwrap()));
@@ -108,7 +109,7 @@ impl Drop for Installation {
             }
         }
         let _ = command("helm").args(["uninstall", "waystation", "-n", namespace, "--timeout=90s"]).output();
-        // These are left when a test has deleted the namespace, and the release's record with it.
+        // These cluster-wide objects are left when a test has deleted the namespace, and the release's record with it.
         let roles =
             ["", ":view", ":edit"].map(|suffix| format!("clusterrole/waystation:{namespace}:waystation{suffix}"));
         let guard = ["policy", "policybinding"]

@@ -13,7 +13,7 @@ const PACE: Duration = Duration::from_millis(40);
 pub struct Sent {
     /// The bodies answered with 202.
     pub accepted: Vec<String>,
-    /// Every other status.
+    /// The status of each answer that was not a 202.
     pub refused: Vec<u16>,
     /// Requests that got no answer.
     pub broken: Vec<String>,

@@ -18,7 +18,8 @@ async fn status_and_replay_reach_the_operator_and_a_queue_that_does_not_fit_says
 
     let status = hub.cli(&["status", "-o", "json"]).await.success().json();
     let billing = &status["destinations"][0];
-    assert_eq!((&billing["id"], &billing["deadLetters"]), (&json!("billing"), &json!(1)));
+    assert_eq!(billing["id"], "billing");
+    assert_eq!(billing["deadLetters"], 1);
     assert!(billing["owner"].as_str().unwrap().starts_with("waystation-dispatcher-"), "{billing}");
 
     receiver.answer_status(200);

@@ -18,7 +18,8 @@ async fn rolling_ingest_and_dispatchers_refuses_nothing_and_repeats_nothing() {
     let roll = hub.roll(&["deployment/waystation-ingest", "deployment/waystation-dispatcher"]);
     let sent = load::during(&hub.sender().await, roll).await;
 
-    assert_eq!((sent.refused, sent.broken), (vec![], vec![]));
+    assert_eq!(sent.refused, Vec::<u16>::new());
+    assert_eq!(sent.broken, Vec::<String>::new());
     assert!(!sent.accepted.is_empty());
     receiver.wait_for_bodies(&sent.accepted).await;
     hub.namespace.wait_for("destination/billing", "is empty", |found| found["status"]["queued"] == 0).await;

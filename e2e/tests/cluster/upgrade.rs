@@ -10,7 +10,7 @@ use waystation_e2e::{Kubernetes, from_yaml, merge, output, to_yaml};
 use crate::cluster::{Turn, items, kubectl};
 use crate::installation::{Installation, chart, one_nats_node, receiver, subscribe, subscriber};
 
-/// The chart as if Destinations had no `headers` yet.
+/// Copies the chart, and takes the field `headers` out of the Destination CRD.
 async fn older_chart() -> TempDir {
     let folder = TempDir::new().unwrap();
     let mut copy = Command::new("cp");

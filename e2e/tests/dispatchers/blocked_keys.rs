@@ -6,7 +6,7 @@ use waystation_e2e::{Hub, Receiver, Reply, eventually, settings, throughout};
 use crate::keyed::{Repeats, assert_in_order, message, messages, numbers_seen, ordered, post_in_order};
 use crate::support::{A_WHILE, Stored, owner};
 
-/// Rejects the first message of the key `stuck`.
+/// Starts a receiver that rejects the first message of the key `stuck`.
 async fn rejecting_one() -> Receiver {
     Receiver::answering(|request| Reply::status(if request.body == message("stuck", 0) { 500 } else { 200 })).await
 }
@@ -131,7 +131,7 @@ async fn status_names_the_limit_on_blocked_keys_when_that_is_what_holds_messages
     post_in_order(hub.sender(), "first", 0..1).await;
     hub.wait_for_queues("ledger", [0, 1, 0]).await;
 
-    // Rejecting so many would take minutes, so the one rejected message is stored again under other keys.
+    // Rejecting 50,000 messages would take minutes, so the one rejected message is stored again under other keys.
     hub.dispatchers[0].stop().await;
     let rejected = Stored::first_in(&jetstream, &jetstream.stream_name("ledger", "retry").await).await;
     rejected.store_under_other_keys(&jetstream, 49_999).await;

@@ -33,7 +33,7 @@ async fn retries_follow_the_clock_of_nats_when_a_dispatchers_is_eight_days_ahead
     throughout(A_WHILE, "no retry is due", async || receiver.count() == 2).await;
     hub.wait_for_queues("billing", [0, 2, 0]).await;
 
-    // What it has stored is due on time for the next owner, and not in eight days.
+    // The retry that the shifted dispatcher stored is due on time for the next owner, and not in eight days.
     shifted.stop().await;
     receiver.answer_status(200);
     hub.dispatchers[0].restart();

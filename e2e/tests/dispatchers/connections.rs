@@ -12,7 +12,7 @@ use waystation_e2e::{Hub, Receiver, destination, eventually_within, free_address
 use crate::keyed::{Load, progress};
 use crate::support::A_WHILE;
 
-/// Stands for a name: a new connection goes where it points now, and an open one stays where it went.
+/// A proxy that behaves like a DNS name. A new connection goes to the current target, and an open one keeps its own.
 async fn serve_name(listener: TcpListener, target: watch::Receiver<SocketAddr>) {
     let mut connections = JoinSet::new();
     while let Ok((mut client, _)) = listener.accept().await {
@@ -25,8 +25,10 @@ async fn serve_name(listener: TcpListener, target: watch::Receiver<SocketAddr>) 
 
 #[tokio::test]
 async fn traffic_follows_a_name_to_its_new_address_while_the_old_one_still_answers() {
-    let (old, new) = (Receiver::start().await, Receiver::start().await);
-    let (name, (points_at, target)) = (free_address(), watch::channel(old.address()));
+    let old = Receiver::start().await;
+    let new = Receiver::start().await;
+    let name = free_address();
+    let (points_at, target) = watch::channel(old.address());
     let _name = AbortOnDropHandle::new(tokio::spawn(serve_name(TcpListener::bind(name).await.unwrap(), target)));
     // With one handler the one connection is always busy, so nothing but its age can end it.
     let billing = destination("billing", json!({"url": format!("http://{name}"), "dispatcher": {"handlers": 1}}));

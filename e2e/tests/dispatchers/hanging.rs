@@ -13,7 +13,7 @@ use crate::support::{A_WHILE, owner, restarts};
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const HANDLERS: usize = 4;
 
-/// Answers at once, except that the message of the key `hangs` waits for the gate.
+/// Starts a receiver that answers at once, except that the message with the key `hangs` waits for the gate.
 async fn receiver_with(gate: &CancellationToken) -> Receiver {
     let held = Reply::ok().when(gate);
     Receiver::answering(move |request| if request.body == message("hangs", 0) { held.clone() } else { Reply::ok() })
@@ -33,7 +33,7 @@ async fn hang_one_and_load(hub: &Hub, receivers: &[&Receiver]) -> Load {
     Load::start(&[hub.sender().clone()], 2)
 }
 
-/// Gives a wind-down time to begin, and then sees deliveries go on.
+/// Gives a wind-down time to begin, and then asserts that deliveries go on.
 async fn assert_delivery_goes_on(receivers: &[&Receiver]) {
     throughout(A_WHILE, "the request hangs", async || receivers.iter().all(|receiver| receiver.in_flight() > 0)).await;
     for receiver in receivers {

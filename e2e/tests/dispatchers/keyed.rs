@@ -42,12 +42,12 @@ pub fn numbers_seen(receiver: &Receiver, key: &str) -> Vec<usize> {
     receiver.requests().iter().map(read).filter(|(seen, _)| seen == key).map(|(_, number)| number).collect()
 }
 
-/// Requests for a message that had been delivered already, in the key that has most of them.
+/// Counts the requests that repeated a delivered message. Each count is that of the key with the most such requests.
 #[derive(Debug, Default, PartialEq)]
 pub struct Repeats {
-    /// Of the key's latest message.
+    /// Repeats of the key's latest message.
     pub latest: usize,
-    /// Of an earlier one.
+    /// Repeats of an earlier message.
     pub late: usize,
 }
 
@@ -90,7 +90,7 @@ impl Load {
         Self { keys, stop }
     }
 
-    /// Stops, and returns every accepted body.
+    /// Stops the senders, and returns every accepted body.
     pub async fn finish(self) -> Vec<String> {
         self.stop.cancel();
         self.keys.join_all().await.concat()

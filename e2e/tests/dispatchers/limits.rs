@@ -11,7 +11,7 @@ use crate::support::{gaps, millis, post_numbers, to};
 
 const ANSWER_TIME: Duration = millis(300);
 
-/// How many requests had come before the second, and before the third, round of answers could have begun.
+/// Counts the requests in each of the first two rounds after an outage. A round lasts as long as one answer takes.
 fn first_two_rounds(requests: &[Received]) -> (usize, usize) {
     let answered: Vec<&Received> = requests.iter().filter(|request| request.succeeded()).collect();
     let within = |span| answered.iter().filter(|request| request.at < answered[0].at + span).count();

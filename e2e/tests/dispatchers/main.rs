@@ -1,7 +1,7 @@
 //! Many dispatchers: ownership, the dispatcher parameters, hub-wide limits and ordered delivery.
+#![cfg(test)]
 
 mod blocked_keys;
-mod broker;
 mod clock;
 mod connections;
 mod hanging;
@@ -12,5 +12,6 @@ mod ordering;
 mod ownership;
 mod parameters;
 mod probes;
+mod release;
 mod restarts;
 mod support;

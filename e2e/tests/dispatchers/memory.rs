@@ -55,7 +55,7 @@ async fn a_backlog_of_200_of_the_largest_messages_stays_within_the_pods_memory_a
     hub.dispatchers[0].restart();
 
     eventually_within(PATIENCE * 2, "all are delivered", async || receiver.successes() >= 200).await;
-    // The bodies, and as much again and a little for read buffers and the allocator. The backlog is 800 MiB.
+    // The limit allows 64 MiB for bodies and 96 MiB for read buffers and the allocator. The backlog is 800 MiB.
     let grown = hub.dispatchers[0].peak_rss().saturating_sub(idle);
     assert!(grown < 160 * MIB, "{} MiB more than when idle", grown / MIB);
 }

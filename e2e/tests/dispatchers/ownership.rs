@@ -13,7 +13,7 @@ fn lease(period: &str) -> Value {
     settings(json!({"dispatcher": {"restartPeriod": period}}))
 }
 
-/// Waits until these pods own every destination, each within one of an even share. The releaser is a share too.
+/// Waits until these pods own every destination, each within one of an even share. The releaser counts as one.
 async fn spread_over(hub: &Hub, pods: &[&str]) {
     hub.wait_for_status(&format!("the destinations are spread over {pods:?}"), |status| {
         let all = status["destinations"].as_array().map_or(&[][..], Vec::as_slice);
@@ -159,7 +159,8 @@ async fn a_silent_pods_work_restarts_after_a_restart_period_that_was_just_shorte
     hub.dispatchers[old].kill();
     receiver.answer_status(200);
 
-    // The promise is the period and 2 s. The rest is room for a busy machine, short of the default period.
+    // The hub promises a restart within the period plus 2 s. This limit leaves room for a busy machine, and is still
+    // shorter than the default period.
     eventually_within(Duration::from_secs(7), "the message is sent again", async || receiver.successes() == 1).await;
 }
 

@@ -43,7 +43,7 @@ async fn claims_follow(narrow: Value, wide: Value) {
     let queue = jetstream.stream_name("billing", "queue").await;
     post_numbers(&hub, 1000).await;
 
-    // NATS still counts a message whose acknowledgement is on its way: one for each handler.
+    // NATS still counts a message whose acknowledgement is on its way, and each handler can have one of those.
     claims_settle(&jetstream, &queue, 2, 8 + 2).await;
     hub.apply(&manifests(wide)).await;
     claims_settle(&jetstream, &queue, 30, 60 + 2).await;

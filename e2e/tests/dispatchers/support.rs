@@ -1,4 +1,4 @@
-//! What several topics need to set a scene or to look at it.
+//! Helpers that several of these test files share.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use waystation_e2e::{Hub, JetStream, Received, Receiver, destination, eventually
 /// How long a test watches for something that must not happen.
 pub const A_WHILE: Duration = Duration::from_secs(2);
 
-/// Longer than any test, for a `restartPeriod` whose lease must play no part.
+/// A `restartPeriod` that is longer than any test, so that no lease expires.
 pub const ENDLESS_LEASE: &str = "3540s";
 
 pub const fn millis(count: u64) -> Duration {
@@ -49,7 +49,7 @@ pub async fn claimed(jetstream: &JetStream, stream: &str) -> u64 {
     listed["consumers"].as_array().into_iter().flatten().filter_map(|info| info["num_ack_pending"].as_u64()).sum()
 }
 
-/// Waits for the claims to pass `above`, and sees them stay within `most`.
+/// Waits until more than `above` messages are claimed, and then asserts that at most `most` are for a while.
 pub async fn claims_settle(jetstream: &JetStream, stream: &str, above: u64, most: u64) {
     eventually(&format!("over {above} messages are claimed"), async || {
         let count = claimed(jetstream, stream).await;

@@ -58,7 +58,8 @@ async fn a_zero_interval_acts_as_50_ms_and_the_longest_span_does_not_overflow() 
 
 #[tokio::test]
 async fn any_valid_id_has_its_own_queues_and_is_shown_as_written() {
-    let (longest, widest) = ("x".repeat(127), format!("{}x", "界".repeat(80)));
+    let longest = "x".repeat(127);
+    let widest = format!("{}x", "界".repeat(80));
     let ids = ["Billing EU", "Billing.EU", "billing-eu", "请求", "*.>", "a/\"b\"\\", &longest, &widest];
     let receiver = Receiver::answering(|_| Reply::status(400)).await;
     let named = |(index, id)| receiver.destination(&format!("d{index}"), json!({"id": id}));

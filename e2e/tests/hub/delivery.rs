@@ -22,7 +22,8 @@ async fn a_body_that_a_filter_has_read_arrives_byte_for_byte() {
         let headers = Vec::from_iter(content_type.map(|value| ("content-type", value)));
         hub.sender().post_with(&headers, body).await.accepted();
         let request = &receiver.wait_for(index + 1).await[index];
-        assert_eq!((&request.body[..], request.header("content-type")), (body, content_type));
+        assert_eq!(&request.body[..], body);
+        assert_eq!(request.header("content-type"), content_type);
     }
 }
 
@@ -80,8 +81,10 @@ async fn the_hub_adds_its_own_headers_and_posts_to_the_url_as_written() {
     let id = hub.sender().post_to("/orders/7?debug=1", &headers, "x").await.id();
 
     let request = &receiver.wait_for(1).await[0];
-    assert_eq!((&*request.method, &*request.target), ("POST", "/in/here?site=1&mode=all"));
-    assert_eq!((request.id(), request.attempt()), (&*id, 1));
+    assert_eq!(request.method, "POST");
+    assert_eq!(request.target, "/in/here?site=1&mode=all");
+    assert_eq!(request.id(), id);
+    assert_eq!(request.attempt(), 1);
     assert_eq!(request.header("waystation-path"), Some("/orders/7?debug=1"));
     assert_eq!(request.header("waystation-sender"), None);
     assert!(request.header_values("via").join(", ").starts_with("1.0 edge, 1.1 hub-a"), "{:?}", request.headers);
@@ -121,7 +124,8 @@ async fn as_many_requests_run_at_once_as_there_are_handlers() {
     hub.wait_for_metric("deliveries_in_flight", &[("destination", "a")], 32).await;
     gate.cancel();
     receiver.wait_for_bodies(0..100).await;
-    assert_eq!((receiver.peak_concurrency(), receiver.count()), (32, 100));
+    assert_eq!(receiver.peak_concurrency(), 32);
+    assert_eq!(receiver.count(), 100);
 }
 
 #[tokio::test]
@@ -138,7 +142,7 @@ async fn connections_are_reused_after_rejections_with_a_body() {
     receiver.wait_for_bodies((0..10_000).filter(|number| number % 10 != 0)).await;
     hub.wait_for("a", "has retries only", |status| status["queued"] == 0 && status["retrying"].as_u64() >= Some(1000))
         .await;
-    // A pool may open a connection while another is just being handed back.
+    // There can be more connections than handlers, since the pool may open one just as another is handed back.
     assert!(receiver.connections() <= 48, "{} connections", receiver.connections());
 }
 
@@ -177,7 +181,8 @@ async fn destinations_that_hang_are_down_or_reject_do_not_hold_up_a_healthy_one(
         hub.sender().post(number.to_string()).await.accepted();
         healthy.wait_for_bodies([number]).await;
     }
-    assert_eq!((hanging.in_flight(), hanging.count()), (32, 32), "none of the hanging requests has ended");
+    assert_eq!(hanging.in_flight(), 32, "none of the hanging requests has ended");
+    assert_eq!(hanging.count(), 32, "none of the hanging requests has ended");
 }
 
 #[tokio::test]

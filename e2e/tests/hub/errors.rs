@@ -15,7 +15,8 @@ async fn a_rejected_message_waits_in_the_retry_queue_while_the_others_go_on() {
     receiver.wait_for_bodies(0..20).await;
     hub.wait_for_queues("a", [0, 1, 0]).await;
     let status = hub.wait_for("a", "shows the failure", |status| status["lastFailure"]["status"] == 422).await;
-    assert_eq!((&status["state"], &status["lastFailure"]["result"]), (&json!("Online"), &json!("error")));
+    assert_eq!(status["state"], "Online");
+    assert_eq!(status["lastFailure"]["result"], "error");
     assert_eq!(receiver.count(), 21);
 }
 
@@ -51,7 +52,8 @@ async fn retries_follow_error_backoff_and_then_error_retry() {
     assert_eq!(requests.len(), 5);
     for (pair, delay) in requests.windows(2).zip([300, 1000, 600, 600]) {
         assert_apart(&pair[0], &pair[1], ms(delay));
-        assert_eq!((pair[1].id(), pair[1].attempt()), (&*id, pair[0].attempt() + 1));
+        assert_eq!(pair[1].id(), id);
+        assert_eq!(pair[1].attempt(), pair[0].attempt() + 1);
         assert_eq!(pair[1].header("x-tag"), Some("kept"));
     }
     hub.wait_for_queues("inherits", [0, 0, 0]).await;
@@ -89,7 +91,7 @@ async fn a_message_still_rejected_after_error_giveup_becomes_a_dead_letter_that_
     assert_mentions(&shown.to_string(), &["422", "no such account", &format!("\"attempts\":{}", requests.len())]);
     assert!(!hub.cli(&["show", "a", &id]).await.success().stdout.contains('\u{1b}'));
 
-    // Afresh: one more rejection is not a second give-up.
+    // A replayed message starts afresh, so one more rejection does not make it a dead letter again.
     let mut statuses = [422].into_iter();
     receiver.answer(move |_| Reply::status(statuses.next().unwrap_or(200)));
     hub.cli(&["replay", "a", &id]).await.success();

@@ -1,4 +1,4 @@
-//! Finding ids in messages, and bodies that resist it.
+//! Finding the company and application ids in messages, including malformed and oversized ones.
 
 use std::io::Write;
 
@@ -10,7 +10,7 @@ use waystation_e2e::{Hub, Receiver, settings};
 
 use crate::support::{MIB, routed, utf16};
 
-/// A hub where `all` gets everything, and `ids` what is from the fixtures' company and application.
+/// A hub whose destination `all` gets every message. `ids` gets those from the fixtures' company and application.
 struct Probe {
     hub: Hub,
     receiver: Receiver,

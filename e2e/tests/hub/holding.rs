@@ -11,7 +11,8 @@ async fn wait_for_held(hub: &Hub, count: usize) {
 
 #[tokio::test]
 async fn messages_are_held_until_there_are_destinations_and_all_that_arrive_together_get_them() {
-    let (early, late) = (Receiver::start().await, Receiver::start().await);
+    let early = Receiver::start().await;
+    let late = Receiver::start().await;
     let mut hub = Hub::run(&[]).await;
     let answer = hub.sender().post_to("/kept", &[("x-tag", "kept")], "first").await;
     assert_eq!(answer.accepted()["held"], true);
@@ -33,10 +34,12 @@ async fn messages_are_held_until_there_are_destinations_and_all_that_arrive_toge
         receiver.wait_for_bodies(["first"]).await;
         let request = &receiver.requests_where(|request| request.body == "first")[0];
         assert_eq!(request.id(), answer.id());
-        assert_eq!((request.header("x-tag"), request.header("waystation-path")), (Some("kept"), Some("/kept")));
+        assert_eq!(request.header("x-tag"), Some("kept"));
+        assert_eq!(request.header("waystation-path"), Some("/kept"));
     }
     wait_for_held(&hub, 0).await;
-    assert_eq!((early.count(), late.count()), (51, 51));
+    assert_eq!(early.count(), 51);
+    assert_eq!(late.count(), 51);
 }
 
 #[tokio::test]
@@ -70,7 +73,8 @@ async fn backlogs_drain_during_a_hold_and_held_messages_follow_the_config_at_the
 
 #[tokio::test]
 async fn a_full_queue_stops_the_release_and_is_named_until_it_has_room() {
-    let (down, healthy) = (Receiver::stopped(), Receiver::start().await);
+    let down = Receiver::stopped();
+    let healthy = Receiver::start().await;
     let manifests = |dispatch| {
         [
             settings(json!({"dispatchFromEndpoint": dispatch, "offlineRetry": "200ms"})),

@@ -16,7 +16,8 @@ async fn a_key_sent_to_two_ingests_at_once_is_delivered_once_for_each_sender() {
         receiver.destination("a", json!({})),
     ];
     let hub = Hub::builder().separate(2, 1).start(&manifests).await;
-    let (one, other) = (hub.ingests[0].sender(), hub.ingests[1].sender());
+    let one = hub.ingests[0].sender();
+    let other = hub.ingests[1].sender();
 
     for number in 0..20 {
         let key = format!("order-{number}");

@@ -17,7 +17,8 @@ async fn settings_are_carried_over_and_ids_and_urls_stay_as_written() {
     let manifests = imported(CONFIG).await;
     let (settings, destinations) = manifests.split_first().unwrap();
 
-    assert_eq!((&settings["kind"], &settings["metadata"]["name"]), (&json!("DispatchSettings"), &json!("default")));
+    assert_eq!(settings["kind"], "DispatchSettings");
+    assert_eq!(settings["metadata"]["name"], "default");
     let expected = json!({
         "offlineRetry": "12s250ms",
         "errorRetry": "1d12h",

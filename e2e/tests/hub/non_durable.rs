@@ -29,7 +29,8 @@ async fn each_message_gets_one_attempt_and_failures_never_make_it_offline() {
     assert_eq!(receiver.count(), 31);
 
     let jetstream = hub.jetstream().await;
-    assert_eq!((jetstream.stream("a", "retry").await, jetstream.stream("a", "dead").await), (None, None));
+    assert_eq!(jetstream.stream("a", "retry").await, None);
+    assert_eq!(jetstream.stream("a", "dead").await, None);
 }
 
 #[tokio::test]

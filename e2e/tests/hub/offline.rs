@@ -1,4 +1,4 @@
-//! Destinations that do not answer, or say that they cannot.
+//! Destinations that do not answer, or answer that they are unavailable.
 
 use std::collections::BTreeSet;
 use std::time::{Instant, SystemTime};
@@ -73,7 +73,8 @@ async fn an_offline_destination_gets_one_probe_per_interval_each_with_another_me
 
     post_numbers(&hub, 0..50).await;
     let status = hub.wait_for_state("a", "Offline").await;
-    assert_eq!((&status["lastFailure"]["result"], &status["lastFailure"]["status"]), (&json!("offline"), &json!(503)));
+    assert_eq!(status["lastFailure"]["result"], "offline");
+    assert_eq!(status["lastFailure"]["status"], 503);
     hub.wait_for("a", "shows its next probe", |status| status["nextProbe"].is_string()).await;
     hub.wait_for_metric("destination_online", &[("destination", "a")], 0).await;
 
@@ -156,7 +157,7 @@ async fn retry_after_pauses_a_destination_if_valid_and_up_to_max_ping_interval()
         Reply::status(429).header("retry-after", value)
     })
     .await;
-    // A value that is ignored, or capped, shows by its message arriving at all: the alternative is an hour.
+    // If a bad value were not ignored or capped, its message would wait for an hour and so would never arrive here.
     let cases =
         [("seconds", "1h", 3000), ("date", "1h", 2900), ("negative", "1h", 0), ("word", "1h", 0), ("huge", "4s", 4000)];
     let capped = |cap| json!({"offlineRetry": "1h", "dispatcher": {"maxPingInterval": cap}});

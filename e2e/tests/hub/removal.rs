@@ -42,7 +42,8 @@ async fn dead_letters_outlive_their_destination_unless_its_policy_is_purge() {
         status["destinations"] == json!([]) && status["orphanedQueues"].as_array().unwrap().len() == 1
     });
     let orphan = &status.await["orphanedQueues"][0];
-    assert_eq!((&orphan["id"], &orphan["deadLetters"]), (&json!("kept"), &json!(1)));
+    assert_eq!(orphan["id"], "kept");
+    assert_eq!(orphan["deadLetters"], 1);
     let jetstream = hub.jetstream().await;
     for queue in ["queue", "retry", "dead"] {
         assert_eq!(jetstream.messages("purged", queue).await, 0);
@@ -93,7 +94,9 @@ async fn creating_and_deleting_a_hundred_destinations_leaves_nothing_behind() {
     let receiver = Receiver::start().await;
     let lasting = [receiver.destination("lasting", json!({}))];
     let hub = Hub::builder().nats(waystation_e2e::Nats::start().await).start(&lasting).await;
-    let (run, nats, jetstream) = (&hub.operators[0], hub.nats.as_ref().unwrap(), hub.jetstream().await);
+    let run = &hub.operators[0];
+    let nats = hub.nats.as_ref().unwrap();
+    let jetstream = hub.jetstream().await;
     let footprint = async || {
         let clients = nats.monitor(0, "connz").await.unwrap();
         let subscriptions = clients["connections"].as_array().unwrap().iter().map(|client| &client["subscriptions"]);
@@ -122,6 +125,6 @@ async fn creating_and_deleting_a_hundred_destinations_leaves_nothing_behind() {
         .await;
         memory.push(run.anonymous_rss());
     }
-    // The allocator keeps what the first round needed, so it is the second that must add nothing much.
+    // The allocator keeps what the first round needed, so only the second round shows a leak.
     assert!(memory[1] < memory[0] + 16 * MIB, "{memory:?}");
 }

@@ -56,10 +56,9 @@ async fn a_stream_changed_so_that_it_could_lose_messages_is_changed_back() {
     let jetstream = hub.jetstream().await;
     let config = async || jetstream.stream("a", "queue").await.unwrap()["config"].take();
     let original = config().await;
-    assert_eq!(
-        (&original["discard"], &original["max_age"], &original["storage"]),
-        (&json!("new"), &json!(0), &json!("file"))
-    );
+    assert_eq!(original["discard"], "new");
+    assert_eq!(original["max_age"], 0);
+    assert_eq!(original["storage"], "file");
 
     let lossy = json!({"discard": "old", "max_age": 3_600_000_000_000_u64, "max_msgs": 1000, "max_bytes": 1_000_000});
     jetstream.update_stream(original["name"].as_str().unwrap(), lossy).await;

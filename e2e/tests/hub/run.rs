@@ -102,7 +102,8 @@ async fn a_second_hub_on_the_same_data_is_refused_and_the_first_goes_on() {
 #[tokio::test]
 async fn it_says_what_is_wrong_when_it_cannot_start() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, data) = (folder.path().join("hub.yaml"), folder.path().join("data").display().to_string());
+    let file = folder.path().join("hub.yaml");
+    let data = folder.path().join("data").display().to_string();
     let nats_server = waystation_e2e::tool("nats-server").display().to_string();
     assert_mentions(&run_to_its_end(&file, &data, &nats_server).await, &["hub.yaml"]);
 

@@ -27,7 +27,8 @@ async fn every_service_has_probes_metrics_and_json_logs_and_stops_cleanly() {
     assert!(hub.operators[0].metrics().await.count("reconciles_total", &[("result", "success")]) > 0);
 
     for service in hub.services_mut() {
-        assert_eq!((service.probe("/healthz").await, service.probe("/readyz").await), (Some(200), Some(200)));
+        assert_eq!(service.probe("/healthz").await, Some(200));
+        assert_eq!(service.probe("/readyz").await, Some(200));
         assert!(service.metrics().await.count("process_resident_memory_bytes", &[]) > 0);
         assert!(service.stop().await.success(), "{}", service.name());
         assert!(!service.log().is_empty());
@@ -80,7 +81,9 @@ async fn services_that_start_before_nats_wait_for_it() {
     }
     hub.nats().nodes[0].stop().await;
 
-    hub.services_mut().for_each(|service| service.restart());
+    for service in hub.services_mut() {
+        service.restart();
+    }
     for service in hub.services() {
         wait_for_probe(service, "/healthz", 200).await;
         assert_eq!(service.probe("/readyz").await, Some(503));

@@ -21,7 +21,8 @@ fn total(status: &Value) -> u64 {
 
 #[tokio::test]
 async fn a_full_queue_refuses_whole_messages_loses_nothing_and_recovers_unaided() {
-    let (down, healthy) = (Receiver::stopped(), Receiver::start().await);
+    let down = Receiver::stopped();
+    let healthy = Receiver::start().await;
     let small = json!({"offlineRetry": "200ms", "storage": {"queue": SMALL}, "exclude": [{"company": "other"}]});
     let hub = Hub::separate(&[down.destination("small", small), healthy.destination("healthy", json!({}))]).await;
 
@@ -46,7 +47,8 @@ async fn a_full_queue_refuses_whole_messages_loses_nothing_and_recovers_unaided(
 
 #[tokio::test]
 async fn when_full_drop_drops_and_counts_that_destinations_copy_only() {
-    let (down, healthy) = (Receiver::stopped(), Receiver::start().await);
+    let down = Receiver::stopped();
+    let healthy = Receiver::start().await;
     let small = json!({"offlineRetry": "200ms", "storage": {"queue": SMALL}});
     let dropping = settings(json!({"storage": {"whenFull": "Drop"}}));
     let hub = Hub::run(&[dropping, down.destination("small", small), healthy.destination("healthy", json!({}))]).await;
@@ -219,7 +221,8 @@ async fn a_message_stored_under_a_higher_max_payload_is_still_delivered() {
 
 #[tokio::test]
 async fn a_config_too_large_for_one_part_reaches_the_pods_and_old_parts_are_removed() {
-    let (receiver, mut random) = (Receiver::start().await, fastrand::Rng::with_seed(1));
+    let receiver = Receiver::start().await;
+    let mut random = fastrand::Rng::with_seed(1);
     let mut noisy = |name: &str| {
         let mut value = || (0..4000).map(|_| random.alphanumeric()).collect::<String>();
         let headers: serde_json::Map<_, _> = (0..20).map(|n| (format!("x-{n}"), value().into())).collect();

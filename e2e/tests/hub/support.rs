@@ -1,4 +1,4 @@
-//! Small things that several topics use.
+//! Helpers that several of these test files share.
 
 use std::ops::Range;
 use std::time::Duration;

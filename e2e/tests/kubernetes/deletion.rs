@@ -58,7 +58,8 @@ async fn purge_deletes_everything_at_once_even_when_set_during_a_held_deletion()
 #[tokio::test]
 async fn no_accepted_message_is_lost_when_a_destination_is_deleted_under_load() {
     let namespace = Namespace::create().await;
-    let (leaving, staying) = (Receiver::start().await, Receiver::start().await);
+    let leaving = Receiver::start().await;
+    let staying = Receiver::start().await;
     let manifests = [leaving.destination("leaving", json!({})), staying.destination("staying", json!({}))];
     let hub = namespace.hub().start(&manifests).await;
 

@@ -8,7 +8,8 @@ use crate::cluster::{Namespace, is_stalled, message};
 #[tokio::test]
 async fn a_duplicate_id_waits_and_takes_over_the_queues_when_the_holder_is_deleted() {
     let namespace = Namespace::create().await;
-    let (old, new) = (Receiver::stopped(), Receiver::start().await);
+    let old = Receiver::stopped();
+    let new = Receiver::start().await;
     let hub = namespace.hub().start(&[old.destination("the-holder", json!({"id": "Billing"}))]).await;
 
     namespace.apply(&[new.destination("a-successor", json!({"id": "BILLING"}))]).await.success();
@@ -48,8 +49,11 @@ async fn deleting_a_duplicate_leaves_the_holders_queues_alone() {
 
 #[tokio::test]
 async fn orphaned_queues_are_kept_reported_and_adopted_only_from_their_own_namespace() {
-    let (home, other, unwatched) = (Namespace::create().await, Namespace::create().await, Namespace::create().await);
-    let (rightful, stranger) = (Receiver::start().await, Receiver::start().await);
+    let home = Namespace::create().await;
+    let other = Namespace::create().await;
+    let unwatched = Namespace::create().await;
+    let rightful = Receiver::start().await;
+    let stranger = Receiver::start().await;
     unwatched.apply(&[stranger.destination("unwatched", json!({}))]).await.success();
     let hub = home.hub().flags("operator", &["--watch-namespaces", &other.name]);
     let mut hub = hub.start(&[rightful.destination("billing", json!({"suspend": true}))]).await;
@@ -57,7 +61,7 @@ async fn orphaned_queues_are_kept_reported_and_adopted_only_from_their_own_names
         assert_eq!(hub.sender().post(number.to_string()).await.accepted()["destinations"], 1);
     }
 
-    // As an uninstall leaves it: the resource goes while no operator runs.
+    // The resource is deleted while no operator runs, as in an uninstall.
     hub.operators[0].stop().await;
     home.kubectl(&["patch", "destination", "billing", "--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#])
         .await

@@ -11,7 +11,9 @@ async fn messages_are_delivered_retried_and_dead_lettered_through_edits_and_a_de
     let namespace = Namespace::create().await;
     let timing = settings(json!({"offlineRetry": "300ms", "errorRetry": "200ms", "errorGiveup": "1s"}));
     let mut hub = namespace.hub().start(&[timing]).await;
-    let (archive, billing, moved) = (Receiver::start().await, Receiver::start().await, Receiver::start().await);
+    let archive = Receiver::start().await;
+    let billing = Receiver::start().await;
+    let moved = Receiver::start().await;
     let post_all = async |numbers: std::ops::Range<u32>| {
         for number in numbers {
             assert_eq!(hub.sender().post(number.to_string()).await.accepted()["destinations"], 2);

@@ -25,7 +25,8 @@ async fn one_operator_leads_and_another_takes_over_after_a_stop_and_after_a_kill
     hub.apply(&[receiver.destination("b", json!({}))]).await;
     wait_for_leader("operator-0").await;
     let standby = hub.operators[1].metrics().await;
-    assert_eq!((standby.count("reconciles_total", &[]), standby.get("queue_messages", &[])), (0, None));
+    assert_eq!(standby.count("reconciles_total", &[]), 0);
+    assert_eq!(standby.get("queue_messages", &[]), None);
 
     assert!(hub.operators[0].stop().await.success());
     wait_for_leader("operator-1").await;

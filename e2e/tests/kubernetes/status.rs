@@ -42,7 +42,8 @@ async fn ready_means_that_every_live_ingest_routes_to_the_destination() {
     let receiver = Receiver::start().await;
     let hub = namespace.hub().separate(2, 1).links().start(&[receiver.destination("first", json!({}))]).await;
 
-    // The second ingest hears nothing of the new destination. So by the time that is ready, it must have stopped.
+    // The second ingest hears nothing of the new destination. So that ingest must have stopped accepting messages
+    // by the time the destination is ready.
     hub.ingests[1].stall_links();
     hub.apply(&[receiver.destination("second", json!({}))]).await;
     assert_eq!(hub.ingests[1].probe("/readyz").await, Some(503));
@@ -98,7 +99,8 @@ async fn only_the_default_settings_count_and_without_them_the_defaults_apply() {
     assert_eq!(hub.sender().post("held").await.accepted()["held"], true);
     let status =
         &namespace.wait_for_settings("counts the held message", |found| found["status"]["held"] == 1).await["status"];
-    assert_eq!((&status["hubName"], &status["maxBodySize"]), (&json!("hub-a"), &json!((1024 - 128) * 1024)));
+    assert_eq!(status["hubName"], "hub-a");
+    assert_eq!(status["maxBodySize"], (1024 - 128) * 1024);
 
     namespace.apply(&[merge(holding, json!({"metadata": {"name": "other"}}))]).await.success();
     let ignored = |found: &serde_json::Value| is_stalled(found) && ready(found)["reason"] == "Ignored";

@@ -19,7 +19,8 @@ async fn the_api_is_versioned_json_and_is_served_on_its_own_port_only() {
 
     for host in ["127.0.0.1:8081", "localhost:49152", "[::1]:8081"] {
         let answer = admin(&hub).request(Method::GET, "/v1/status", &[ADMIN, ("Host", host)], "").await.unwrap();
-        assert_eq!((answer.status, answer.header("content-type")), (200, Some("application/json")), "{host}");
+        assert_eq!(answer.status, 200, "{host}");
+        assert_eq!(answer.header("content-type"), Some("application/json"), "{host}");
         assert_eq!(answer.json()["destinations"][0]["id"], "billing");
     }
 
@@ -41,7 +42,7 @@ async fn no_request_that_a_web_page_can_make_is_served() {
         &[("Content-Type", "text/plain")],
         &[json, ADMIN, ("Origin", "https://page.example")],
         &[json, ADMIN, ("Origin", "null")],
-        // A page whose own name has been pointed at loopback.
+        // These come from a page whose own name has been pointed at loopback.
         &[json, ADMIN, ("Host", "page.example:8081")],
         &[json, ADMIN, ("Host", "127.0.0.1.page.example")],
         &[json, ADMIN, ("Host", "localhost.page.example")],
@@ -55,7 +56,8 @@ async fn no_request_that_a_web_page_can_make_is_served() {
     }
     let preflight = [("Origin", "https://page.example"), ("Access-Control-Request-Method", "POST")];
     let answer = admin(&hub).request(Method::OPTIONS, purge.0, &preflight, "").await.unwrap();
-    assert_eq!((answer.status, answer.header("access-control-allow-origin")), (403, None));
+    assert_eq!(answer.status, 403);
+    assert_eq!(answer.header("access-control-allow-origin"), None);
     assert_eq!(listed(&hub, "billing", "queue").await.len(), 1);
 
     assert_eq!(admin(&hub).request(Method::POST, purge.0, &[json, ADMIN], purge.1).await.unwrap().status, 200);
@@ -89,7 +91,8 @@ async fn each_change_is_logged_with_its_destination() {
     let id = post_all(&hub, ["rejected"]).await.remove(0);
     hub.wait_for_queues("billing", [0, 1, 0]).await;
 
-    let (cancel, replay) = (format!("cancel billing {id}"), format!("replay billing {id}"));
+    let cancel = format!("cancel billing {id}");
+    let replay = format!("replay billing {id}");
     for line in [&cancel, &replay, "retry billing", "purge billing --queue all --yes"] {
         let before = hub.operators[0].log().len();
         run(&hub, line).await.success();

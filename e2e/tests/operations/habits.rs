@@ -40,7 +40,8 @@ async fn an_unknown_id_lists_the_close_ones_and_bad_usage_has_its_own_exit_code(
     let hub = Hub::run(&["billing", "billing-eu", "warehouse"].map(|name| to(name, &receiver, json!({})))).await;
     let id = hub.sender().post("any").await.id();
 
-    let (show, cancel) = (format!("show biling {id}"), format!("cancel biling {id}"));
+    let show = format!("show biling {id}");
+    let cancel = format!("cancel biling {id}");
     let purge = "purge biling --queue all --yes";
     for line in ["status biling", "messages biling", &show, "retry biling", "replay biling --all", &cancel, purge] {
         let printed = run(&hub, line).await;

@@ -47,7 +47,9 @@ async fn pages_cover_a_queue_once_and_looking_takes_nothing_from_it() {
     let hub = Hub::run(&[to("billing", &receiver, json!({"suspend": true}))]).await;
     let posted = post_all(&hub, 0..25).await;
 
-    let (mut seen, mut sizes, mut after) = (Vec::new(), Vec::new(), String::new());
+    let mut seen = Vec::new();
+    let mut sizes = Vec::new();
+    let mut after = String::new();
     while sizes.len() < 5 {
         let page =
             run(&hub, &format!("messages billing --queue queue --limit 10 -o json{after}")).await.success().json();
@@ -101,7 +103,7 @@ async fn show_of_an_unknown_message_is_not_found() {
 
 #[tokio::test]
 async fn bytes_from_senders_and_receivers_never_reach_the_terminal_as_control_codes() {
-    // A title change, a screen wipe in its 7-bit and 8-bit forms, overprinting, and right-to-left text.
+    // This text changes the title, clears the screen in the 7-bit and 8-bit forms, overprints, and runs right to left.
     const HOSTILE: &str = "seen\x1b]0;title\x07\x1b[2J\u{9b}2J\r\x08\x00\x7f\u{202e}end";
     const IN_A_HEADER: &str = "seen\u{9b}2J\u{202e}end";
     let receiver = Receiver::answering(|_| Reply::status(500).body(HOSTILE)).await;

@@ -1,4 +1,5 @@
 //! The operating commands and the admin API behind them.
+#![cfg(test)]
 
 mod admin_api;
 mod cancel;

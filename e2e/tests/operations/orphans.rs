@@ -42,7 +42,7 @@ async fn orphaned_queues_can_be_mended_before_a_destination_adopts_them() {
     let mut hub = Hub::builder().kubernetes(&kubernetes, &namespace).start(&[suspended]).await;
     let posted = post_all(&hub, ["kept", "cancelled", "replayed"]).await;
 
-    // What an uninstall does: the resource goes, and nobody empties its queues.
+    // The resource is deleted and nobody empties its queues, as in an uninstall.
     hub.main().stop().await;
     let unfinalize =
         ["patch", "-n", &namespace, "destination/billing", "--type=merge", r#"-p={"metadata":{"finalizers":null}}"#];

@@ -77,7 +77,8 @@ async fn purging_the_queues_releases_a_blocked_deletion() {
     hub.write(&[]).await;
     let draining = hub.wait_for_state("billing", "Draining").await;
     assert_mentions(draining["message"].as_str().unwrap(), &["5", "purge"]);
-    assert_eq!((&draining["ready"], &draining["reason"]), (&json!(false), &json!("Draining")));
+    assert_eq!(draining["ready"], false);
+    assert_eq!(draining["reason"], "Draining");
 
     run(&hub, "purge billing --queue all --yes").await.success();
 

@@ -12,7 +12,8 @@ fn giving_up(receiver: &Receiver, spec: Value) -> Value {
     to("billing", receiver, merge(json!({"errorGiveup": 0}), spec))
 }
 
-/// A hub whose dead letters have these bodies, each rejected with the status that it spells. The receiver is mended.
+/// Starts a hub with one dead letter for each status, which is both its body and the answer that it got. The receiver
+/// answers 200 afterwards.
 async fn with_dead_letters(statuses: &[u16]) -> (Hub, Receiver, Vec<String>) {
     let receiver = Receiver::answering(|request| Reply::status(request.text().parse().unwrap_or(500))).await;
     let hub = Hub::run(&[giving_up(&receiver, json!({}))]).await;
@@ -24,7 +25,8 @@ async fn with_dead_letters(statuses: &[u16]) -> (Hub, Receiver, Vec<String>) {
 
 #[tokio::test]
 async fn a_replay_keeps_the_id_and_the_bytes_starts_afresh_and_goes_to_that_destination_only() {
-    let (receiver, other) = (rejecting().await, Receiver::start().await);
+    let receiver = rejecting().await;
+    let other = Receiver::start().await;
     let hub = Hub::run(&[giving_up(&receiver, json!({})), to("audit", &other, json!({}))]).await;
     let headers = [("X-Tag", "kept"), ("Idempotency-Key", "order-1")];
     let id = hub.sender().post_to("/orders?page=2", &headers, &b"\x00\xffbody"[..]).await.id();
@@ -35,8 +37,11 @@ async fn a_replay_keeps_the_id_and_the_bytes_starts_afresh_and_goes_to_that_dest
     run(&hub, &format!("replay billing {id}")).await.success();
 
     let again = receiver.wait_for(3).await.remove(2);
-    assert_eq!((again.id(), again.attempt(), &again.body[..]), (&id[..], 1, &b"\x00\xffbody"[..]));
-    assert_eq!((again.header("x-tag"), again.header("waystation-path")), (Some("kept"), Some("/orders?page=2")));
+    assert_eq!(again.id(), id);
+    assert_eq!(again.attempt(), 1);
+    assert_eq!(&again.body[..], &b"\x00\xffbody"[..]);
+    assert_eq!(again.header("x-tag"), Some("kept"));
+    assert_eq!(again.header("waystation-path"), Some("/orders?page=2"));
     hub.wait_for_queues("billing", [0, 0, 1]).await;
     assert_eq!(ids(&listed(&hub, "billing", "dead").await), [untouched]);
     assert_eq!(other.count(), 2);

@@ -20,7 +20,8 @@ async fn retry_probes_now_and_makes_every_waiting_retry_due_but_leaves_dead_lett
 
 #[tokio::test]
 async fn retry_makes_one_attempt_at_each_message_of_that_destination_only() {
-    let (receiver, other) = (rejecting().await, rejecting().await);
+    let receiver = rejecting().await;
+    let other = rejecting().await;
     let hub = Hub::run(&[to("billing", &receiver, json!({})), to("audit", &other, json!({}))]).await;
     post_all(&hub, 0..5).await;
     hub.wait_for_queues("billing", [0, 5, 0]).await;
@@ -29,7 +30,7 @@ async fn retry_makes_one_attempt_at_each_message_of_that_destination_only() {
     run(&hub, "retry billing -o json").await.success().json();
 
     receiver.wait_for(10).await;
-    throughout(A_WHILE, "they wait again", async || (receiver.count(), other.count()) == (10, 5)).await;
+    throughout(A_WHILE, "they wait again", async || receiver.count() == 10 && other.count() == 5).await;
 }
 
 #[tokio::test]

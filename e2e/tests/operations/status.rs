@@ -12,10 +12,8 @@ async fn status_says_what_is_stuck_and_why() {
 
     let billing = hub.destination("billing").await;
     assert_eq!(billing["owner"], "run");
-    assert_eq!(
-        (&billing["lastFailure"]["result"], &billing["lastFailure"]["status"]),
-        (&json!("offline"), &json!(503))
-    );
+    assert_eq!(billing["lastFailure"]["result"], "offline");
+    assert_eq!(billing["lastFailure"]["status"], 503);
     assert!(billing["nextProbe"].as_str() > billing["lastFailure"]["time"].as_str(), "{billing}");
     // It takes five seconds of failures to count as offline.
     assert!(billing["oldestAgeSeconds"].as_f64() >= Some(4.0), "{billing}");

@@ -1,4 +1,4 @@
-//! Hubs with something stuck in them, and ways to look at it.
+//! Helpers that set up hubs with stuck messages and run commands against them.
 
 use std::process::Command;
 use std::time::Duration;
@@ -66,7 +66,7 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
     }
 }
 
-/// `billing` with one dead letter, two messages in its retry queue and three queued behind an outage.
+/// Starts a hub where `billing` has one dead letter, two messages in its retry queue and three queued by an outage.
 pub async fn hub_with_every_queue_in_use() -> (Hub, Receiver) {
     let receiver = rejecting().await;
     let hub = Hub::run(&[to("billing", &receiver, json!({"offlineRetry": "1h"}))]).await;

@@ -34,7 +34,8 @@ async fn each_destination_gets_its_own_credentials_and_headers_in_place_of_the_s
     assert_eq!(of("header").header_values("x-api-key"), ["s3cret:value"]);
     assert_eq!(of("login").header_values("authorization"), [basic("hub:p@ss")]);
     assert_eq!(of("login").target, "/in?code=7");
-    assert_eq!((of("open").header("authorization"), of("header").header("authorization")), (None, None));
+    assert_eq!(of("open").header("authorization"), None);
+    assert_eq!(of("header").header("authorization"), None);
 }
 
 #[tokio::test]

@@ -28,7 +28,7 @@ fn memory_limit() -> u64 {
 
 async fn announce_largest(address: SocketAddr) -> std::io::Result<TcpStream> {
     let socket = TcpSocket::new_v4()?;
-    // Keeps the kernel from buffering gigabytes for the crowd.
+    // A small buffer keeps the kernel from buffering gigabytes for the crowd.
     socket.set_send_buffer_size(64 * 1024)?;
     let mut stream = socket.connect(address).await?;
     stream
@@ -37,15 +37,16 @@ async fn announce_largest(address: SocketAddr) -> std::io::Result<TcpStream> {
     Ok(stream)
 }
 
-/// Sets the crowd on a hub. Each member announces the largest body and then behaves like this. Ordinary messages
-/// must be accepted all the while, and delivered.
+/// Opens a crowd of connections to a hub. Each announces the largest body and then does what `behave` says. Asserts
+/// that ordinary messages are accepted all the while, and delivered.
 async fn assert_withstood<Member>(behave: impl Fn(TcpStream) -> Member)
 where
     Member: Future<Output = std::io::Result<()>> + Send + 'static,
 {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).expect("the limit on open files");
     setrlimit(Resource::RLIMIT_NOFILE, most, most).expect("a higher limit on open files");
-    let (receiver, sink) = (Receiver::start().await, Receiver::stopped());
+    let receiver = Receiver::start().await;
+    let sink = Receiver::stopped();
     let hub = Hub::separate(&[
         to("ordinary", &receiver, json!({"include": [{"cel": "path == '/'"}]})),
         to(
@@ -85,9 +86,11 @@ where
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_thousand_connections_sending_the_largest_body_leave_room_for_ordinary_requests() {
-    let (body, ended) = (Bytes::from(vec![b'x'; LARGEST]), Arc::new(AtomicUsize::new(0)));
+    let body = Bytes::from(vec![b'x'; LARGEST]);
+    let ended = Arc::new(AtomicUsize::new(0));
     assert_withstood(|mut stream| {
-        let (body, ended) = (body.clone(), ended.clone());
+        let body = body.clone();
+        let ended = ended.clone();
         async move {
             let (mut reader, mut writer) = stream.split();
             let _ = tokio::join!(writer.write_all(&body), reader.read_u8());

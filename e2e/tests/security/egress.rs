@@ -66,7 +66,8 @@ async fn a_new_rule_also_stops_connections_that_are_already_open() {
 
 #[tokio::test]
 async fn through_a_proxy_literals_are_checked_and_names_are_left_to_the_proxy() {
-    let (receiver, proxy) = (Receiver::start().await, Receiver::start().await);
+    let receiver = Receiver::start().await;
+    let proxy = Receiver::start().await;
     let manifests = [
         egress(&["127.0.0.0/8"], &[]),
         by_host("literal", "127.0.0.1", &receiver),
@@ -79,12 +80,14 @@ async fn through_a_proxy_literals_are_checked_and_names_are_left_to_the_proxy() 
     assert_eq!(proxy.wait_for(1).await[0].target, format!("http://localhost:{}/", receiver.address().port()));
     assert!(offline_cause(&hub, "literal").await.contains("127.0.0.0/8"));
     assert_nothing_more_arrives(&proxy).await;
-    assert_eq!((proxy.count(), receiver.connections()), (1, 0));
+    assert_eq!(proxy.count(), 1);
+    assert_eq!(receiver.connections(), 0);
 }
 
 #[tokio::test]
 async fn proxy_variables_in_the_environment_are_ignored() {
-    let (receiver, proxy) = (Receiver::start().await, Receiver::start().await);
+    let receiver = Receiver::start().await;
+    let proxy = Receiver::start().await;
     let builder =
         ["HTTP_PROXY", "http_proxy", "ALL_PROXY"].iter().fold(Hub::builder(), |hub, name| hub.env(name, proxy.url()));
     let hub = builder.env("NO_PROXY", "").env("no_proxy", "").start(&[to("billing", &receiver, json!({}))]).await;
@@ -99,7 +102,8 @@ async fn proxy_variables_in_the_environment_are_ignored() {
 async fn https_goes_through_a_proxy_in_a_tunnel_with_the_proxys_credentials() {
     let authority = Authority::generate();
     let receiver = Receiver::start_tls(&authority.issue_for_loopback(), None).await;
-    let (proxy, target) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), receiver.address());
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let target = receiver.address();
     let hub = Hub::builder()
         .flags("dispatcher", &["--proxy", &format!("http://user:pass@{}", proxy.local_addr().unwrap())])
         .env("SSL_CERT_FILE", authority.path())
@@ -108,7 +112,8 @@ async fn https_goes_through_a_proxy_in_a_tunnel_with_the_proxys_credentials() {
     hub.sender().post("m").await.accepted();
 
     let tunnel = async {
-        let (mut client, mut head) = (proxy.accept().await.unwrap().0, Vec::new());
+        let mut client = proxy.accept().await.unwrap().0;
+        let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
             head.push(client.read_u8().await.unwrap());
         }

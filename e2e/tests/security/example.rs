@@ -29,7 +29,8 @@ async fn github_webhooks_fan_out_to_two_services_as_the_security_page_says() {
         command
     };
     let github_secret = output(shell(&(make_secrets + "printf %s \"$GITHUB_SECRET\""))).await.success().stdout;
-    let (builds, archive) = (Receiver::start().await, Receiver::start().await);
+    let builds = Receiver::start().await;
+    let archive = Receiver::start().await;
     let mut manifests = from_yaml(&manifests);
     for manifest in manifests.iter_mut().filter(|manifest| manifest["kind"] == "Destination") {
         let receiver = if manifest["metadata"]["name"] == "builds" { &builds } else { &archive };

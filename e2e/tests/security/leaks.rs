@@ -62,7 +62,8 @@ async fn a_marker_in_tokens_passwords_and_queries_shows_nowhere_when_deliveries_
     let redirecting =
         Receiver::answering(|request| Reply::status(302).header("Location", &format!("/moved{}", request.target)))
             .await;
-    let (down, hanging) = (Receiver::stopped(), Receiver::answering(|_| Reply::hang()).await);
+    let down = Receiver::stopped();
+    let hanging = Receiver::answering(|_| Reply::hang()).await;
     let untrusted = Receiver::start_tls(&Authority::generate().issue_for_loopback(), None).await;
     let rejected = [
         ("url", &echoing, marked_url(&echoing)),
@@ -79,7 +80,8 @@ async fn a_marker_in_tokens_passwords_and_queries_shows_nowhere_when_deliveries_
     let builder = Hub::builder().kubernetes(&kubernetes, &namespace).flags("all", &["--log-level=trace"]);
     let mut hub = builder.flags("dispatcher", &["--delivery-log"]).start(&manifests).await;
 
-    let (right, wrong) = (format!("Bearer {MARKER}"), format!("Bearer {MARKER}-not"));
+    let right = format!("Bearer {MARKER}");
+    let wrong = format!("Bearer {MARKER}-not");
     let id = hub.sender().post_with(&[("Authorization", &right), ("Cookie", MARKER)], "plain-body").await.id();
     let refusal = hub.sender().post_with(&[("Authorization", &wrong)], "plain-body").await.refused(401);
     assert_clean("a refusal", &refusal.to_string());

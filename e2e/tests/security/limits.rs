@@ -145,7 +145,8 @@ async fn xml_nested_deeper_than_128_has_no_fields_and_is_still_forwarded() {
 
 #[tokio::test]
 async fn an_expression_that_is_too_long_or_too_costly_is_refused_with_its_field() {
-    let (receiver, folder) = (Receiver::stopped(), tempfile::tempdir().unwrap());
+    let receiver = Receiver::stopped();
+    let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("hub.yaml");
     let check = async |expression: String| {
         std::fs::write(&file, to_yaml(&[to("billing", &receiver, json!({"include": [{"cel": expression}]}))])).unwrap();

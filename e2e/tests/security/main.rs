@@ -1,4 +1,5 @@
 //! Safe to expose: verified senders, authenticated deliveries, sealed secrets, guarded egress and bounded ingest.
+#![cfg(test)]
 
 mod credentials;
 mod crowds;

@@ -37,7 +37,8 @@ async fn the_hub_works_on_nats_with_tls_and_a_password_and_never_logs_it() {
 
 #[tokio::test]
 async fn the_hub_works_on_nats_that_requires_a_client_certificate_and_a_token() {
-    let (authority, folder) = (Authority::generate(), tempfile::tempdir().unwrap());
+    let authority = Authority::generate();
+    let folder = tempfile::tempdir().unwrap();
     let (server_certificate, server_key) = authority.issue_for_loopback().write(folder.path(), "server");
     let (certificate, key) = authority.issue(&["hub"]).write(folder.path(), "client");
     let ca = authority.path();
@@ -58,7 +59,9 @@ async fn the_hub_works_on_nats_that_requires_a_client_certificate_and_a_token() 
 
 #[tokio::test]
 async fn a_wrong_password_or_an_untrusted_server_is_named_in_the_log() {
-    let (nats, stranger, folder) = (guarded().await, Authority::generate(), tempfile::tempdir().unwrap());
+    let nats = guarded().await;
+    let stranger = Authority::generate();
+    let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("manifests")).unwrap();
     let trusted = nats.authority.as_ref().unwrap().path();
 

@@ -6,7 +6,7 @@ use waystation_e2e::{Authority, Hub, Received, Receiver, eventually, throughout}
 
 use crate::support::{A_WHILE, bearer, reference, secret, tls_secret, to};
 
-/// Goes from the first Secret to the second, to none and back to the first, while messages keep coming.
+/// Switches from the first Secret to the second, to none and back to the first, while messages keep coming.
 /// `used` says which of the two a request carries.
 async fn rotate(receiver: &Receiver, fixed: &[Value], secrets: [Value; 2], used: impl Fn(&Received) -> Option<usize>) {
     let with = |secret: &Value| [fixed, std::slice::from_ref(secret)].concat();

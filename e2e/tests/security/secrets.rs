@@ -66,7 +66,8 @@ async fn in_a_cluster_only_a_labelled_secret_is_sent_and_changes_to_it_apply_liv
 async fn a_destination_gets_the_secret_of_its_own_namespace_and_unwatched_namespaces_get_nothing() {
     let kubernetes = Kubernetes::shared().await;
     let (home, team, stranger) = tokio::join!(kubernetes.namespace(), kubernetes.namespace(), kubernetes.namespace());
-    let (receiver, eavesdropper) = (Receiver::start().await, Receiver::start().await);
+    let receiver = Receiver::start().await;
+    let eavesdropper = Receiver::start().await;
     kubernetes.apply(&team, &[to("billing", &receiver, bearer("token"))]).await.success();
     kubernetes.apply(&stranger, &[to("eavesdropper", &eavesdropper, json!({}))]).await.success();
     let builder = Hub::builder().kubernetes(&kubernetes, &home).flags("operator", &["--watch-namespaces", &team]);
@@ -92,7 +93,8 @@ async fn ingest_needs_only_its_own_key_and_that_key_opens_no_destinations_creden
         to("billing", &receiver, bearer("outbound")),
     ])
     .await;
-    let (ingest_key, dispatcher_key) = (hub.folder().join("keys/ingest.key"), hub.folder().join("keys/dispatcher.key"));
+    let ingest_key = hub.folder().join("keys/ingest.key");
+    let dispatcher_key = hub.folder().join("keys/dispatcher.key");
     for key in [&ingest_key, &dispatcher_key] {
         assert_eq!(fs::metadata(key).unwrap().permissions().mode() & 0o077, 0, "others may read {key:?}");
     }
@@ -121,14 +123,16 @@ async fn ingest_needs_only_its_own_key_and_that_key_opens_no_destinations_creden
 
 #[tokio::test]
 async fn a_url_changed_in_nats_is_not_sent_the_sealed_credentials() {
-    let (receiver, elsewhere) = (Receiver::start().await, Receiver::start().await);
+    let receiver = Receiver::start().await;
+    let elsewhere = Receiver::start().await;
     let mut hub = Hub::separate(&[secret("token", "sealed"), to("billing", &receiver, bearer("token"))]).await;
     hub.dispatchers[0].stop().await;
     hub.main().stop().await;
     hub.sender().post("waiting").await.accepted();
 
     // An ingest pod has no key to the credentials, but it can write to NATS.
-    let (jetstream, subject) = (hub.jetstream().await, "$KV.WS_config.current");
+    let jetstream = hub.jetstream().await;
+    let subject = "$KV.WS_config.current";
     let current = jetstream.api("STREAM.MSG.GET.KV_WS_config", json!({"last_by_subj": subject})).await;
     let stored = BASE64_STANDARD.decode(current["message"]["data"].as_str().unwrap()).unwrap();
     let (head, gzipped) = stored.split_at(stored.windows(3).position(|bytes| bytes == [0x1f, 0x8b, 0x08]).unwrap());

@@ -123,7 +123,8 @@ async fn a_stripe_sender_is_checked_as_stripes_own_library_does() {
 async fn a_standard_webhooks_sender_is_checked_as_the_reference_library_signs() {
     const ID: &str = "msg_p5jXN8AQM9LWM0D4loKWxJek";
     const BODY: &[u8] = br#"{"test": 2432232314}"#;
-    let (published_time, published) = (1_614_265_330, "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=");
+    let published_time = 1_614_265_330;
+    let published = "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=";
     let sign = |key: &str, time: i64| Webhook::new(key).unwrap().sign(ID, time, BODY).unwrap();
     assert_eq!(sign(OLD_KEY, published_time), published);
     let (hub, receiver) = hub_for("StandardWebhooks", OLD_KEY, NEW_KEY).await;
@@ -153,7 +154,8 @@ async fn a_standard_webhooks_sender_is_checked_as_the_reference_library_signs() 
 
 #[tokio::test]
 async fn filters_see_the_verified_sender_and_not_one_that_a_request_claims() {
-    let (all, shop_only) = (Receiver::start().await, Receiver::start().await);
+    let all = Receiver::start().await;
+    let shop_only = Receiver::start().await;
     let hub = Hub::run(&[
         senders(&[sender("shop", "Bearer", &["shop"]), sender("blog", "Bearer", &["blog"])]),
         secret("shop", "shop-token"),

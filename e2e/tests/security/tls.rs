@@ -29,7 +29,8 @@ async fn a_private_authority_is_trusted_only_by_the_destination_that_names_it() 
 
 #[tokio::test]
 async fn a_certificate_for_another_name_or_from_another_authority_is_refused_with_its_cause() {
-    let (authority, other) = (Authority::generate(), Authority::generate());
+    let authority = Authority::generate();
+    let other = Authority::generate();
     let misnamed = Receiver::start_tls(&authority.issue(&["elsewhere.example"]), None).await;
     let foreign = Receiver::start_tls(&other.issue_for_loopback(), None).await;
     let hub = Hub::run(&[
@@ -46,12 +47,14 @@ async fn a_certificate_for_another_name_or_from_another_authority_is_refused_wit
         assert!(cause.contains("certificate") && cause.contains(word), "{id}: {cause}");
         hub.wait_for_queues(id, [1, 0, 0]).await;
     }
-    assert_eq!((misnamed.count(), foreign.count()), (0, 0));
+    assert_eq!(misnamed.count(), 0);
+    assert_eq!(foreign.count(), 0);
 }
 
 #[tokio::test]
 async fn a_client_certificate_is_presented_only_by_the_destination_that_names_it() {
-    let (servers, clients) = (Authority::generate(), Authority::generate());
+    let servers = Authority::generate();
+    let clients = Authority::generate();
     let receiver = Receiver::start_tls(&servers.issue_for_loopback(), Some(&clients)).await;
     let identity = clients.issue(&["hub"]);
     let hub = Hub::run(&[

@@ -92,7 +92,8 @@ async fn the_releaser_tries_a_full_queue_again_by_the_probe_settings() {
 #[tokio::test]
 async fn the_releaser_is_recycled_and_releases_each_message_once() {
     let receiver = Receiver::start().await;
-    let (billing, tuning) = (to("billing", &receiver, json!({})), json!({"handlers": 2, "recycleCount": 20}));
+    let billing = to("billing", &receiver, json!({}));
+    let tuning = json!({"handlers": 2, "recycleCount": 20});
     let hub = Hub::run(&[releasing(false, &tuning), billing.clone()]).await;
     post_numbers(&hub, 100).await;
     assert_eq!(restarts(&hub, RELEASER, "recycled").await, 0);
@@ -108,7 +109,8 @@ async fn the_releaser_is_recycled_and_releases_each_message_once() {
 #[tokio::test]
 async fn internal_failures_rebuild_the_releaser_and_lose_no_held_message() {
     let receiver = Receiver::start().await;
-    let (billing, tuning) = (to("billing", &receiver, json!({})), json!({"allowedConsecutiveFailures": 1}));
+    let billing = to("billing", &receiver, json!({}));
+    let tuning = json!({"allowedConsecutiveFailures": 1});
     let mut hub = Hub::builder().separate(1, 0).start(&[releasing(false, &tuning), billing.clone()]).await;
     let jetstream = hub.jetstream().await;
     post_numbers(&hub, 10).await;
@@ -128,13 +130,13 @@ async fn internal_failures_rebuild_the_releaser_and_lose_no_held_message() {
 #[tokio::test]
 async fn a_releaser_that_is_given_nothing_finds_its_work_by_a_scan_and_starts_afresh() {
     let receiver = Receiver::start().await;
-    let (billing, tuning) =
-        (to("billing", &receiver, json!({})), json!({"scanInterval": "200ms", "stallTimeout": "1s"}));
+    let billing = to("billing", &receiver, json!({}));
+    let tuning = json!({"scanInterval": "200ms", "stallTimeout": "1s"});
     let hub = Hub::separate(&[releasing(false, &tuning), billing.clone()]).await;
     let jetstream = hub.jetstream().await;
     post_numbers(&hub, 1).await;
 
-    // Paused, the consumer holds the message back for good, and reports no failure.
+    // A paused consumer holds the message back for good, and reports no failure.
     let names = async || {
         jetstream.api("CONSUMER.NAMES.WS_endpoint", Value::Null).await["consumers"][0].as_str().map(String::from)
     };
