@@ -17,6 +17,16 @@ pub fn destination(name: &str, spec: Value) -> Value {
     resource("Destination", name, spec)
 }
 
+/// A Secret that the hub may use, with one entry whose key is `value`.
+pub fn secret(name: &str, value: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "labels": {"waystation.dev/secret": "true"}},
+        "stringData": {"value": value},
+    })
+}
+
 fn resource(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "waystation.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

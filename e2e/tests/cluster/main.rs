@@ -5,7 +5,6 @@
 mod cluster;
 mod first_release;
 mod installation;
-mod load;
 mod operating;
 mod removal;
 mod rolling;

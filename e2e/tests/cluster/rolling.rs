@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use serde_json::{Value, json};
+use waystation_e2e::under_load;
 
 use crate::installation::{Installation, one_nats_node, receiver, subscribe};
-use crate::load;
 
 const SERVICES: &str = "app.kubernetes.io/component in (operator, ingest, dispatcher)";
 
@@ -16,7 +16,7 @@ async fn rolling_ingest_and_dispatchers_refuses_nothing_and_repeats_nothing() {
     subscribe(&hub.namespace, "billing", json!({})).await;
 
     let roll = hub.roll(&["deployment/waystation-ingest", "deployment/waystation-dispatcher"]);
-    let sent = load::during(&hub.sender().await, roll).await;
+    let sent = under_load(&hub.sender().await, roll).await;
 
     assert_eq!(sent.refused, Vec::<u16>::new());
     assert_eq!(sent.broken, Vec::<String>::new());
@@ -44,7 +44,7 @@ async fn rolling_three_nats_nodes_loses_nothing_and_restarts_no_pod() {
     let start = Instant::now();
 
     let sender = hub.sender().await;
-    let sent = load::during(&sender, hub.roll(&["statefulset/waystation-nats"])).await;
+    let sent = under_load(&sender, hub.roll(&["statefulset/waystation-nats"])).await;
 
     assert_eq!(sent.broken, Vec::<String>::new());
     assert!(sent.refused.iter().all(|status| *status == 503), "{:?}", sent.refused);

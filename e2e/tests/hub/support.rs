@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+pub use waystation_e2e::assert_mentions;
 use waystation_e2e::{Answer, Hub, Received, Receiver};
 
 pub const MIB: u64 = 1024 * 1024;
@@ -47,13 +48,6 @@ pub async fn routed(receiver: &Receiver, answer: Answer) -> String {
 pub fn assert_apart(earlier: &Received, later: &Received, span: Duration) {
     let gap = later.at - earlier.at;
     assert!(gap + ms(20) >= span, "{} came after {gap:?}, before {span:?} had passed", later.target);
-}
-
-#[track_caller]
-pub fn assert_mentions(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is missing from:\n{text}");
-    }
 }
 
 pub fn utf16(text: &str, bytes_of: fn(u16) -> [u8; 2]) -> Vec<u8> {

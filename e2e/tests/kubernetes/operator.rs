@@ -12,31 +12,23 @@ async fn one_operator_leads_and_another_takes_over_after_a_stop_and_after_a_kill
     let namespace = Namespace::create().await;
     let receiver = Receiver::start().await;
     let mut hub = namespace.hub().start(&[receiver.destination("a", json!({}))]).await;
-    let wait_for_leader = async |name: &str| {
-        let leads =
-            |lease: &Value| lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with(name));
-        namespace
-            .kubernetes
-            .wait_for(&namespace.name, "lease/waystation-operator", &format!("is {name}'s"), leads)
-            .await;
-    };
 
     hub.add_operator().await;
     hub.apply(&[receiver.destination("b", json!({}))]).await;
-    wait_for_leader("operator-0").await;
+    namespace.wait_for_leader("operator-0").await;
     let standby = hub.operators[1].metrics().await;
     assert_eq!(standby.count("reconciles_total", &[]), 0);
     assert_eq!(standby.get("queue_messages", &[]), None);
 
     assert!(hub.operators[0].stop().await.success());
-    wait_for_leader("operator-1").await;
+    namespace.wait_for_leader("operator-1").await;
     hub.apply(&[receiver.destination("c", json!({}))]).await;
 
     hub.operators[0].restart();
     hub.operators[0].ready().await;
     hub.operators[1].kill();
     hub.apply(&[receiver.destination("d", json!({}))]).await;
-    wait_for_leader("operator-0").await;
+    namespace.wait_for_leader("operator-0").await;
     assert_eq!(receiver.destinations_of(&hub.sender().post("x").await).await.len(), 4);
 }
 

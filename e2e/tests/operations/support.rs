@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+pub use waystation_e2e::assert_mentions;
 use waystation_e2e::{Hub, Output, Process, Receiver, Reply, destination, merge, waystation};
 
 /// How long a test watches for something that must not happen.
@@ -57,13 +58,6 @@ pub fn ids(messages: &[Value]) -> Vec<&str> {
 #[track_caller]
 pub fn assert_exit(output: &Output, code: i32) {
     assert_eq!(output.code, Some(code), "`{}` printed:\n{}", output.command, output.text());
-}
-
-#[track_caller]
-pub fn assert_mentions(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
 }
 
 /// Starts a hub where `billing` has one dead letter, two messages in its retry queue and three queued by an outage.

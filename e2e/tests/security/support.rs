@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
+pub use waystation_e2e::secret;
 use waystation_e2e::{Hub, Identity, Receiver, destination, merge, settings, throughout};
 
 /// How long a test watches for something that must not happen.
@@ -13,16 +14,7 @@ pub fn to(name: &str, receiver: &Receiver, spec: Value) -> Value {
     destination(name, merge(json!({"url": receiver.url(), "offlineRetry": "300ms"}), spec))
 }
 
-/// A labelled Secret with one entry, which [`reference`] names.
-pub fn secret(name: &str, value: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "labels": {"waystation.dev/secret": "true"}},
-        "stringData": {"value": value},
-    })
-}
-
+/// Refers to the one entry of a [`secret`].
 pub fn reference(name: &str) -> Value {
     json!({"name": name, "key": "value"})
 }

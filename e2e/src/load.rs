@@ -4,11 +4,13 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use http::Method;
-use waystation_e2e::Sender;
+
+use crate::Sender;
 
 const LANES: usize = 4;
 const PACE: Duration = Duration::from_millis(40);
 
+/// What became of the messages that [`under_load`] posted.
 #[derive(Default)]
 pub struct Sent {
     /// The bodies answered with 202.
@@ -20,7 +22,7 @@ pub struct Sent {
 }
 
 /// Posts for as long as `work` runs. Half the lanes keep their connection, and half open one for each message.
-pub async fn during(sender: &Sender, work: impl Future<Output = ()>) -> Sent {
+pub async fn under_load(sender: &Sender, work: impl Future<Output = ()>) -> Sent {
     let done = Cell::new(false);
     let sent = RefCell::new(Sent::default());
     let lane = async |lane: usize| {
