@@ -8,7 +8,8 @@ use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 use waystation_crds::{size, timespan};
-use waystation_operator::kubernetes::Scope;
+use waystation_operator::files;
+use waystation_operator::kubernetes::{READ_TIMEOUT, Scope};
 use waystation_queue::{Nats, NatsOptions};
 
 #[derive(Args)]
@@ -16,6 +17,9 @@ pub(crate) struct Common {
     /// Where NATS is; several URLs may be joined with commas [default: nats://127.0.0.1:4222, or its own under `run`]
     #[arg(long, env = "WAYSTATION_NATS_URL", value_name = "URL", hide_env_values = true)]
     pub nats_url: Option<String>,
+    /// The JetStream domain, if the server reaches JetStream through one, as a leafnode does
+    #[arg(long, env = "WAYSTATION_NATS_DOMAIN", value_name = "NAME", value_parser = domain)]
+    nats_domain: Option<String>,
     /// The NATS user
     #[arg(long, env = "WAYSTATION_NATS_USER", value_name = "NAME")]
     nats_user: Option<String>,
@@ -78,10 +82,22 @@ impl Common {
         self.key_dir.clone().unwrap_or_else(|| state().join("waystation/keys"))
     }
 
+    /// The file that remembers NATS's store. Several hubs may share a key folder, so its name says which NATS.
+    fn store_mark(&self) -> PathBuf {
+        let first_url = self.nats_url.as_deref().and_then(|urls| urls.split(',').next());
+        // A user and a password stand before the last `@`, and must not be in a file's name.
+        let server = first_url.and_then(|url| url.trim().rsplit(['@', '/']).find(|part| !part.is_empty()));
+        let words: Vec<&str> =
+            ["store", &self.stream_prefix].into_iter().chain(server).chain(self.nats_domain.as_deref()).collect();
+        let name = words.join("-").replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        self.key_dir().join(format!("{name}.json"))
+    }
+
     pub(crate) async fn connect(&self, service: &str) -> anyhow::Result<Nats> {
         let options = NatsOptions {
             url: self.nats_url.clone().unwrap_or_else(|| "nats://127.0.0.1:4222".into()),
             prefix: self.stream_prefix.clone(),
+            domain: self.nats_domain.clone(),
             user: self.nats_user.clone(),
             password: self.nats_password.clone(),
             token: self.nats_token.clone(),
@@ -162,6 +178,15 @@ pub(crate) struct Operator {
     /// The number of NATS servers that hold each stream
     #[arg(long, env = "WAYSTATION_REPLICAS", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=5))]
     pub replicas: u8,
+    /// On a first install, refuse messages until there are settings, so that the hub is never open by accident
+    #[arg(long, env = "WAYSTATION_AWAIT_SETTINGS", value_parser = BoolishValueParser::new())]
+    pub await_settings: bool,
+}
+
+impl Operator {
+    pub(crate) fn file_options(&self, common: &Common) -> files::Options {
+        files::Options { store_mark: common.store_mark(), awaits_settings: self.await_settings }
+    }
 }
 
 #[derive(Args)]
@@ -179,7 +204,8 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) async fn scope(&self) -> anyhow::Result<Scope> {
-        let config = kube::Config::infer().await.context("cannot find a cluster; to run from files, use -f")?;
+        let mut config = kube::Config::infer().await.context("cannot find a cluster; to run from files, use -f")?;
+        config.read_timeout = Some(READ_TIMEOUT);
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let others = self.watch_namespaces.iter().filter(|other| !other.is_empty() && **other != namespace);
         let watched = others.cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
@@ -194,7 +220,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),
         _ => text.into(),
     };
-    full.parse().map_err(|_| "write an address and a port, such as 127.0.0.1:8080".into())
+    full.parse().or(Err("write an address and a port, such as 127.0.0.1:8080".into()))
 }
 
 fn loopback(text: &str) -> Result<SocketAddr, String> {
@@ -204,6 +230,11 @@ fn loopback(text: &str) -> Result<SocketAddr, String> {
 fn prefix(text: &str) -> Result<String, String> {
     let fits = (1..=32).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     fits.then(|| text.into()).ok_or_else(|| "must be 1 to 32 letters, digits and `-`".into())
+}
+
+fn domain(text: &str) -> Result<String, String> {
+    let fits = !text.is_empty() && !text.contains(|c: char| c.is_whitespace() || ".*>".contains(c));
+    fits.then(|| text.into()).ok_or_else(|| "must be a name with no space, `.`, `*` or `>`".into())
 }
 
 fn memory(text: &str) -> Result<usize, String> {
@@ -220,7 +251,7 @@ fn limit(text: &str) -> Result<Duration, String> {
 
 #[derive(Args)]
 pub(crate) struct Files {
-    /// A manifest, or a folder of them
-    #[arg(long, short, value_name = "PATH")]
-    pub file: PathBuf,
+    /// A manifest, a folder of them, or - for standard input; may be repeated
+    #[arg(long, short, value_name = "PATH", required = true)]
+    pub file: Vec<PathBuf>,
 }

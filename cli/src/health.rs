@@ -3,32 +3,41 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::State;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use http::{StatusCode, header};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Serves until the handle is dropped. Health never depends on NATS, since restarting a pod would not mend that.
-pub(crate) fn serve(
-    listener: TcpListener,
-    is_ready: impl Fn() -> bool + Send + Sync + 'static,
-) -> AbortOnDropHandle<()> {
-    let is_ready = Arc::new(is_ready);
-    let ready = move || {
-        std::future::ready(if is_ready() {
-            (StatusCode::OK, "ready\n")
-        } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
-        })
-    };
-    let metrics = async || {
-        let text = TextEncoder::new().encode_to_string(&prometheus::gather());
-        text.map(|text| ([(header::CONTENT_TYPE, TEXT_FORMAT)], text)).or(Err(StatusCode::INTERNAL_SERVER_ERROR))
-    };
+/// What a process says about itself.
+pub(crate) trait Health: Send + Sync + 'static {
+    /// Whether it could do its work without a restart. This never depends on NATS, which a restart would not mend.
+    fn is_alive(&self) -> bool;
+    /// Whether it can do its work now.
+    fn is_ready(&self) -> bool;
+}
+
+/// Serves until the handle is dropped.
+pub(crate) fn serve(listener: TcpListener, health: Arc<dyn Health>) -> AbortOnDropHandle<()> {
     let routes = Router::new()
         .route("/metrics", get(metrics))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready));
+        .route("/healthz", get(liveness))
+        .route("/readyz", get(readiness))
+        .with_state(health);
     AbortOnDropHandle::new(tokio::spawn(async move { _ = axum::serve(listener, routes).await }))
+}
+
+async fn metrics() -> impl IntoResponse {
+    let text = TextEncoder::new().encode_to_string(&prometheus::gather());
+    text.map(|text| ([(header::CONTENT_TYPE, TEXT_FORMAT)], text)).or(Err(StatusCode::INTERNAL_SERVER_ERROR))
+}
+
+async fn liveness(State(health): State<Arc<dyn Health>>) -> impl IntoResponse {
+    if health.is_alive() { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "a task has died\n") }
+}
+
+async fn readiness(State(health): State<Arc<dyn Health>>) -> impl IntoResponse {
+    if health.is_ready() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
 }

@@ -10,6 +10,7 @@ use waystation_operator::files::{Checked, Manifests};
 
 const LARGEST_INPUT: u64 = 64 << 20;
 
+/// The content of a file, or of standard input for `-`.
 pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let read = match path.to_str() {
@@ -22,9 +23,10 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Reads manifests, and fails unless all of them could be put in force.
 pub(crate) fn checked(files: &crate::flags::Files) -> anyhow::Result<Checked> {
-    let checked = Manifests::read(&files.file).map_err(anyhow::Error::msg)?.check();
-    match &[&checked.errors[..], &checked.duplicates].concat()[..] {
+    let checked = Manifests::read(&files.file)?.check();
+    match &[&checked.errors[..], &checked.flaws, &checked.duplicates].concat()[..] {
         [] => Ok(checked),
         errors => bail!(errors.iter().map(|error| printable(error)).collect::<Vec<_>>().join("\n")),
     }
@@ -32,8 +34,9 @@ pub(crate) fn checked(files: &crate::flags::Files) -> anyhow::Result<Checked> {
 
 pub(crate) fn check(files: &crate::flags::Files) -> anyhow::Result<()> {
     let checked = checked(files)?;
-    // Secrets are seldom kept beside the manifests that use them.
-    checked.unusable_secrets.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    for warning in &checked.warnings {
+        eprintln!("warning: {}", printable(warning));
+    }
     let plural = if checked.destinations.len() == 1 { "" } else { "s" };
     Ok(writeln!(stdout(), "valid: {} destination{plural}", checked.destinations.len())?)
 }

@@ -2,30 +2,33 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use clap::builder::BoolishValueParser;
+use tokio::net::TcpListener;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
-use waystation_operator::files::Manifests;
+use waystation_operator::files::{self, Leftovers, Manifests, Removed};
 use waystation_operator::{Hub, admin};
-use waystation_queue::{ClusterState, Nats, Role};
+use waystation_queue::{ClusterState, Error, Member, Nats, Role};
 
+use crate::flags;
+use crate::health::{self, Health};
 use crate::nats_server::NatsServer;
 use crate::services::{self, INGEST_PORT, METRICS_PORT, listen};
-use crate::{flags, health};
 
-const POLL: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A manifest, or a folder of them; changes are followed
-    #[arg(long, short, env = "WAYSTATION_FILE", value_name = "PATH")]
-    file: PathBuf,
+    /// A manifest, a folder of them, or - for standard input; may be repeated, and changes are followed
+    #[arg(long, short, env = "WAYSTATION_FILE", value_name = "PATH", required = true)]
+    file: Vec<PathBuf>,
     /// Where messages and keys are kept
     #[arg(long, env = "WAYSTATION_DATA_DIR", value_name = "FOLDER", default_value = ".waystation")]
     data_dir: PathBuf,
@@ -49,92 +52,147 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     let stop = services::begin(&args.common)?;
     let manifests = services::read_manifests(&args.file)?;
     args.common.key_dir.get_or_insert_with(|| args.data_dir.join("keys"));
+    // The mark's name depends on `--nats-url`, so it is chosen before that is set to the hub's own server.
+    let options = args.operator.file_options(&args.common);
     if args.common.nats_url.is_some() {
-        return serve(&args, manifests, false, stop).await;
+        return serve(&args, manifests, options, Server::External, stop).await;
     }
     let mut server = NatsServer::start(args.nats_server.as_deref(), &args.data_dir).await?;
     args.common.nats_url = Some(server.url().into());
     let outcome = tokio::select! {
-        outcome = serve(&args, manifests, true, stop) => outcome,
+        outcome = serve(&args, manifests, options, Server::Own, stop) => outcome,
         error = server.keep_running() => Err(error),
     };
     server.stop().await;
     outcome
 }
 
-async fn serve(args: &Args, manifests: Manifests, owns_nats: bool, stop: CancellationToken) -> anyhow::Result<()> {
-    let local = |given: Option<SocketAddr>, port| given.unwrap_or((Ipv4Addr::LOCALHOST, port).into());
-    let (common, dispatching) = (&args.common, args.dispatcher.options()?);
-    let intake = listen("--listen", local(args.ingest.listen, INGEST_PORT))?;
-    let metrics = listen("--metrics-listen", local(common.metrics_listen, METRICS_PORT))?;
-    let (commands, address) = (listen("--admin-listen", args.operator.admin_listen)?, intake.local_addr()?);
+/// Whose nats-server the hub uses.
+#[derive(Clone, Copy, PartialEq)]
+enum Server {
+    /// This process has started it, so no other pod uses it.
+    Own,
+    External,
+}
+
+/// The three services of one process.
+struct Parts {
+    hub: Arc<Hub>,
+    /// Ingest and the dispatcher, once they have started.
+    members: OnceLock<[Arc<Member>; 2]>,
+    stop: CancellationToken,
+}
+
+impl Health for Parts {
+    fn is_alive(&self) -> bool {
+        self.hub.is_alive() && self.members.get().into_iter().flatten().all(|member| member.is_alive())
+    }
+
+    fn is_ready(&self) -> bool {
+        let members_are_ready =
+            self.members.get().is_some_and(|members| members.iter().all(|member| member.is_ready()));
+        self.hub.is_ready() && members_are_ready && !self.stop.is_cancelled()
+    }
+}
+
+async fn serve(
+    args: &Args,
+    manifests: Manifests,
+    options: files::Options,
+    server: Server,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
+    let common = &args.common;
+    let dispatching = args.dispatcher.options()?;
+    let on_loopback = |given: Option<SocketAddr>, port| given.unwrap_or((Ipv4Addr::LOCALHOST, port).into());
+    let intake = listen("--listen", on_loopback(args.ingest.listen, INGEST_PORT))?;
+    let metrics = listen("--metrics-listen", on_loopback(common.metrics_listen, METRICS_PORT))?;
+    let commands = listen("--admin-listen", args.operator.admin_listen)?;
     let keys = services::keys_in(&common.key_dir())?;
     let nats = common.connect("operator").await?;
     let hub = Hub::new(nats.clone(), args.operator.replicas);
-    let members = Arc::new(std::sync::OnceLock::<[Arc<waystation_queue::Member>; 2]>::new());
-    let is_ready = {
-        let (hub, members, stop) = (hub.clone(), members.clone(), stop.clone());
-        move || {
-            hub.is_ready() && members.get().is_some_and(|all| all.iter().all(|m| m.is_ready())) && !stop.is_cancelled()
-        }
-    };
-    let _health = health::serve(metrics, is_ready.clone());
-
-    match stop.run_until_cancelled(prepare(&nats, &hub, &manifests, args.purge_removed, owns_nats)).await {
-        Some(prepared) => prepared?,
-        None => return Ok(()),
-    }
+    let parts = Arc::new(Parts { hub: hub.clone(), members: OnceLock::new(), stop: stop.clone() });
+    let _health = health::serve(metrics, parts.clone());
     let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(commands, hub.clone())));
+
+    let removed = if args.purge_removed { Removed::Purge } else { Removed::Keep };
+    let Some(leftovers) = stop.run_until_cancelled(find_leftovers(&hub, &manifests, removed)).await else {
+        return Ok(());
+    };
+    refuse_to_start_over(&leftovers)?;
+    if server == Server::Own {
+        revoke_old_leases(&nats).await?;
+    }
     let operator = async {
-        stop.run_until_cancelled(manifests.operate(hub.clone(), keys)).await;
+        stop.run_until_cancelled(manifests.operate(hub.clone(), keys, options)).await;
         Ok(())
     };
-    let pods = async {
-        // They start after the operator's first pass, so that they never act on the last run's config.
-        while !hub.is_ready() && !stop.is_cancelled() {
-            sleep(POLL).await;
-        }
-        let (ingest, dispatcher) =
-            (services::join(common, Role::Ingest).await?, services::join(common, Role::Dispatcher).await?);
-        members.get_or_init(|| [ingest.clone(), dispatcher.clone()]);
-        let delivering = waystation_dispatcher::run(dispatcher.clone(), dispatching, stop.clone());
-        let accepting = async {
-            // Early senders wait in the listener's backlog, where a moment ago they would have been refused.
-            while !is_ready() && !stop.is_cancelled() {
-                sleep(POLL).await;
-            }
-            info!("ready: POST messages to http://{address}/");
-            waystation_ingest::serve(intake, ingest.clone(), args.ingest.options(), stop.clone()).await;
-        };
-        tokio::join!(accepting, delivering);
-        tokio::join!(ingest.leave(), dispatcher.leave());
-        anyhow::Ok(())
-    };
-    tokio::try_join!(operator, pods).map(drop)
+    tokio::try_join!(operator, run_pods(args, &parts, intake, dispatching))?;
+    Ok(())
 }
 
-/// Waits for NATS, and refuses to start if that would strand messages.
-async fn prepare(nats: &Nats, hub: &Hub, manifests: &Manifests, purge: bool, owns_nats: bool) -> anyhow::Result<()> {
-    let mut complained = Instant::now();
-    let removed = loop {
-        match manifests.removed(hub, purge).await {
-            Ok(removed) => break removed,
-            Err(error) if complained.elapsed() > Duration::from_secs(3) => {
-                complained = Instant::now();
-                warn!(%error, "waiting for NATS");
-            }
-            Err(_) => sleep(POLL).await,
+async fn run_pods(
+    args: &Args,
+    parts: &Parts,
+    intake: TcpListener,
+    dispatching: waystation_dispatcher::Options,
+) -> anyhow::Result<()> {
+    let stop = &parts.stop;
+    let address = intake.local_addr()?;
+    // They start after the operator's first pass, so that they never act on the last run's config.
+    while !parts.hub.is_ready() && !stop.is_cancelled() {
+        sleep(POLL_INTERVAL).await;
+    }
+    let ingest = services::join(&args.common, Role::Ingest).await?;
+    let dispatcher = services::join(&args.common, Role::Dispatcher).await?;
+    parts.members.get_or_init(|| [ingest.clone(), dispatcher.clone()]);
+    let accepting = async {
+        // Early senders wait in the listener's backlog, where a moment ago they would have been refused.
+        while !parts.is_ready() && !stop.is_cancelled() {
+            sleep(POLL_INTERVAL).await;
         }
+        info!("ready: POST messages to http://{address}/");
+        waystation_ingest::serve(intake, ingest.clone(), args.ingest.options(), stop.clone()).await;
     };
-    if !removed.is_empty() {
-        let lines = removed.iter().map(|(id, messages)| {
+    tokio::join!(accepting, waystation_dispatcher::run(dispatcher.clone(), dispatching, stop.clone()));
+    tokio::join!(ingest.leave(), dispatcher.leave());
+    Ok(())
+}
+
+/// Waits for NATS, and compares the manifests with what the last run left in it.
+async fn find_leftovers(hub: &Hub, manifests: &Manifests, removed: Removed) -> Leftovers {
+    let mut complained_at = Instant::now();
+    loop {
+        match manifests.leftovers(hub, removed).await {
+            Ok(leftovers) => return leftovers,
+            Err(error) if complained_at.elapsed() > COMPLAINT_INTERVAL => {
+                complained_at = Instant::now();
+                let hint = (error == Error::NoResponders).then_some("if JetStream has a domain, give --nats-domain");
+                warn!(%error, hint, "waiting for NATS");
+            }
+            Err(_) => sleep(POLL_INTERVAL).await,
+        }
+    }
+}
+
+fn refuse_to_start_over(Leftovers { stranded, new_flaws }: &Leftovers) -> anyhow::Result<()> {
+    if !new_flaws.is_empty() {
+        bail!(new_flaws.join("\n"));
+    }
+    if !stranded.is_empty() {
+        let lines = stranded.iter().map(|(id, messages)| {
             format!("the destination {id:?} is not in the manifests, and still has {messages} messages\n")
         });
         bail!("{}put it back to deliver them, or start with --purge-removed to delete them", lines.collect::<String>());
     }
-    // No other pod can be using this NATS, so the leases of a run that was killed need not be waited for.
+    Ok(())
+}
+
+/// Ends the leases of a run that was killed, so that they need not be waited for.
+async fn revoke_old_leases(nats: &Nats) -> Result<(), Error> {
     let mut cluster = ClusterState::new(nats).await?;
-    if owns_nats && cluster.refresh().await.is_ok() {
+    // A first run has no bucket to read.
+    if cluster.refresh().await.is_ok() {
         for (pod, _) in cluster.pods() {
             cluster.revoke(pod).await?;
         }

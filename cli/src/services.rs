@@ -15,16 +15,17 @@ use waystation_operator::files::Manifests;
 use waystation_operator::{Hub, Keys, admin, kubernetes};
 use waystation_queue::{Member, Role};
 
-use crate::{flags, health, logging};
+use crate::health::{self, Health};
+use crate::{flags, logging};
 
 pub(crate) const INGEST_PORT: u16 = 8080;
 pub(crate) const METRICS_PORT: u16 = 9090;
 
 #[derive(clap::Args)]
 pub(crate) struct OperatorArgs {
-    /// Read a manifest or a folder of them, in place of a cluster
+    /// Read a manifest or a folder of them, in place of a cluster; may be repeated
     #[arg(long, short, env = "WAYSTATION_FILE", value_name = "PATH", conflicts_with_all = ["key_secret", "watch_namespaces"])]
-    file: Option<PathBuf>,
+    file: Vec<PathBuf>,
     #[command(flatten)]
     operator: flags::Operator,
     #[command(flatten)]
@@ -61,7 +62,8 @@ pub(crate) fn begin(common: &flags::Common) -> anyhow::Result<CancellationToken>
     if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
         _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
     }
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let stop = CancellationToken::new();
     let stopping = stop.clone();
     tokio::spawn(async move {
@@ -86,7 +88,7 @@ pub(crate) fn listen(flag: &str, address: SocketAddr) -> anyhow::Result<TcpListe
     Ok(listener)
 }
 
-/// On every interface, of both IP versions if the machine has both.
+/// Listens on the given address, or else on every interface, of both IP versions if the machine has both.
 fn listen_widely(flag: &str, given: Option<SocketAddr>, port: u16) -> anyhow::Result<TcpListener> {
     match given {
         Some(address) => listen(flag, address),
@@ -95,16 +97,39 @@ fn listen_widely(flag: &str, given: Option<SocketAddr>, port: u16) -> anyhow::Re
     }
 }
 
-fn serve_health(
-    common: &flags::Common,
-    is_ready: impl Fn() -> bool + Send + Sync + 'static,
-) -> anyhow::Result<AbortOnDropHandle<()>> {
-    Ok(health::serve(listen_widely("--metrics-listen", common.metrics_listen, METRICS_PORT)?, is_ready))
+fn serve_health(common: &flags::Common, health: Arc<dyn Health>) -> anyhow::Result<AbortOnDropHandle<()>> {
+    Ok(health::serve(listen_widely("--metrics-listen", common.metrics_listen, METRICS_PORT)?, health))
+}
+
+impl Health for Hub {
+    fn is_alive(&self) -> bool {
+        Hub::is_alive(self)
+    }
+
+    fn is_ready(&self) -> bool {
+        Hub::is_ready(self)
+    }
+}
+
+/// An ingest or dispatcher process.
+struct Pod {
+    member: Arc<Member>,
+    stop: CancellationToken,
+}
+
+impl Health for Pod {
+    fn is_alive(&self) -> bool {
+        self.member.is_alive()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.member.is_ready() && !self.stop.is_cancelled()
+    }
 }
 
 /// Manifests to start from must be valid. A duplicate id or a missing Secret shows in status instead.
-pub(crate) fn read_manifests(path: &Path) -> anyhow::Result<Manifests> {
-    let manifests = Manifests::read(path).map_err(anyhow::Error::msg)?;
+pub(crate) fn read_manifests(paths: &[PathBuf]) -> anyhow::Result<Manifests> {
+    let manifests = Manifests::read(paths)?;
     match &manifests.check().errors[..] {
         [] => Ok(manifests),
         errors => bail!(errors.join("\n")),
@@ -118,18 +143,16 @@ pub(crate) fn keys_in(folder: &Path) -> anyhow::Result<Keys> {
 }
 
 pub(crate) async fn operator(args: OperatorArgs) -> anyhow::Result<()> {
-    let (stop, common) = (begin(&args.common)?, &args.common);
+    let common = &args.common;
+    let stop = begin(common)?;
     let hub = Hub::new(common.connect("operator").await?, args.operator.replicas);
-    let _health = serve_health(common, {
-        let hub = hub.clone();
-        move || hub.is_ready()
-    })?;
-    let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(
-        listen("--admin-listen", args.operator.admin_listen)?,
-        hub.clone(),
-    )));
-    if let Some(path) = &args.file {
-        stop.run_until_cancelled(read_manifests(path)?.operate(hub, keys_in(&common.key_dir())?)).await;
+    let _health = serve_health(common, hub.clone())?;
+    let commands = listen("--admin-listen", args.operator.admin_listen)?;
+    let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(commands, hub.clone())));
+    if !args.file.is_empty() {
+        let manifests = read_manifests(&args.file)?;
+        let keys = keys_in(&common.key_dir())?;
+        stop.run_until_cancelled(manifests.operate(hub, keys, args.operator.file_options(common))).await;
         return Ok(());
     }
     let scope = args.cluster.scope().await?;
@@ -137,7 +160,9 @@ pub(crate) async fn operator(args: OperatorArgs) -> anyhow::Result<()> {
         Some(name) => kubernetes::keys_in_secrets(&scope, name).await?,
         None => keys_in(&common.key_dir())?,
     };
-    kubernetes::operate(hub, keys, scope, &args.lease_name, &common.pod_name(), stop).await;
+    let awaits_settings = args.operator.await_settings;
+    let options = kubernetes::Options { lease: args.lease_name.clone(), pod: common.pod_name(), awaits_settings };
+    kubernetes::operate(hub, keys, scope, options, stop).await;
     Ok(())
 }
 
@@ -145,29 +170,21 @@ pub(crate) async fn join(common: &flags::Common, role: Role) -> anyhow::Result<A
     Ok(Arc::new(Member::join(common.connect(role.label()).await?, role, common.pod_name(), common.key_dir())))
 }
 
-fn serve_member_health(
-    common: &flags::Common,
-    member: &Arc<Member>,
-    stop: &CancellationToken,
-) -> anyhow::Result<AbortOnDropHandle<()>> {
-    let (member, stop) = (member.clone(), stop.clone());
-    serve_health(common, move || member.is_ready() && !stop.is_cancelled())
-}
-
 pub(crate) async fn ingest(args: IngestArgs) -> anyhow::Result<()> {
     let stop = begin(&args.common)?;
     let listener = listen_widely("--listen", args.ingest.listen, INGEST_PORT)?;
     let member = join(&args.common, Role::Ingest).await?;
-    let _health = serve_member_health(&args.common, &member, &stop)?;
+    let _health = serve_health(&args.common, Arc::new(Pod { member: member.clone(), stop: stop.clone() }))?;
     waystation_ingest::serve(listener, member.clone(), args.ingest.options(), stop).await;
     member.leave().await;
     Ok(())
 }
 
 pub(crate) async fn dispatcher(args: DispatcherArgs) -> anyhow::Result<()> {
-    let (stop, options) = (begin(&args.common)?, args.dispatcher.options()?);
+    let stop = begin(&args.common)?;
+    let options = args.dispatcher.options()?;
     let member = join(&args.common, Role::Dispatcher).await?;
-    let _health = serve_member_health(&args.common, &member, &stop)?;
+    let _health = serve_health(&args.common, Arc::new(Pod { member: member.clone(), stop: stop.clone() }))?;
     waystation_dispatcher::run(member.clone(), options, stop).await;
     member.leave().await;
     Ok(())

@@ -20,6 +20,7 @@ pub(crate) enum Accepted {
     Loop,
 }
 
+/// The ends that are answered with an error.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Refused {
     #[error("the request does not come from a known sender")]
@@ -36,12 +37,20 @@ pub(crate) enum Refused {
     TooSlow,
     #[error("the body was cut short or is badly framed")]
     BadBody,
-    #[error("{}", if .0 == ENDPOINT { "the endpoint queue is full".into() } else { format!("the queue of destination {:?} is full", .0) })]
+    #[error("{} is full", queue_name(.0))]
     Full(String),
     #[error("the message cannot be stored: {0}")]
     Unavailable(String),
     #[error("this pod is handling all that it can")]
     Overloaded,
+}
+
+fn queue_name(destination: &str) -> String {
+    if destination == ENDPOINT {
+        "the endpoint queue".into()
+    } else {
+        format!("the queue of destination {destination:?}")
+    }
 }
 
 impl From<Refusal> for Refused {
@@ -122,7 +131,12 @@ impl Refused {
 
     fn problem(&self) -> (StatusCode, String) {
         let status = self.status_and_result().0;
-        let mut problem = json!({"type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": self.to_string()});
+        let mut problem = json!({
+            "type": "about:blank",
+            "title": status.canonical_reason(),
+            "status": status.as_u16(),
+            "detail": self.to_string(),
+        });
         if let Self::Full(destination) = self {
             problem["destination"] = destination.as_str().into();
         }

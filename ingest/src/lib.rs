@@ -7,23 +7,11 @@ mod body;
 mod cors;
 mod headers;
 mod metrics;
+mod options;
 mod senders;
 mod server;
 pub mod via;
 
-use std::time::Duration;
-
 pub use headers::end_to_end;
+pub use options::Options;
 pub use server::serve;
-
-/// The limits of one ingest pod.
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub max_connections: usize,
-    /// The bytes of all bodies being received or stored.
-    pub memory: usize,
-    /// How long a body may take to arrive.
-    pub request_timeout: Duration,
-    /// How long the pod goes on accepting after it is told to stop, while load balancers learn of it.
-    pub shutdown_delay: Duration,
-}

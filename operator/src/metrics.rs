@@ -1,6 +1,6 @@
 //! The operator's metrics. The queue gauges come from here, so they are right when no dispatcher runs.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -8,10 +8,13 @@ use prometheus::{HistogramVec, IntCounterVec, IntGaugeVec};
 use waystation_queue::metrics::{self, Dropped, REQUEST_BUCKETS, counter, gauge, histogram};
 use waystation_queue::{ENDPOINT, Role};
 
-use crate::admin::api::{HubStatus, QueueUse};
-use crate::reconcile::Outcome;
-use crate::reconcile::provision::DELETED;
-use crate::resources::Finding;
+use crate::admin::api::{HubStatus, QueueUse, Severity};
+
+/// Stands for the destination in the count of what was purged with it, since its own series go away.
+pub(crate) const DELETED: &str = "_deleted";
+
+/// Stands for the destination in a trouble of the whole hub.
+const WHOLE_HUB: &str = "_hub";
 
 static RECONCILES: LazyLock<IntCounterVec> =
     LazyLock::new(|| counter("reconciles_total", "Times that a resource was reconciled.", &["kind", "result"]));
@@ -24,6 +27,8 @@ static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
     )
 });
 static PODS: LazyLock<IntGaugeVec> = LazyLock::new(|| gauge("pods", "Live pods, as seen through NATS.", &["role"]));
+static TROUBLE: LazyLock<IntGaugeVec> =
+    LazyLock::new(|| gauge("trouble", "1 while status shows this trouble.", &["destination", "kind"]));
 static QUEUES: LazyLock<[IntGaugeVec; 4]> = LazyLock::new(|| {
     [
         ("queue_messages", "Messages in a queue."),
@@ -34,68 +39,93 @@ static QUEUES: LazyLock<[IntGaugeVec; 4]> = LazyLock::new(|| {
     .map(|(name, help)| gauge(name, help, &["destination", "queue"]))
 });
 
-/// `outcome` is missing if the whole pass failed.
-pub(crate) fn reconciled(outcome: Option<&Outcome>, destinations: usize, took: Duration) {
-    let stalled = |finding: &&Finding| finding.reason.is_stalled();
-    let failed = outcome
-        .map_or([destinations, 1], |o| [o.findings.values().filter(stalled).count(), stalled(&&o.settings).into()]);
-    for ((kind, all), failed) in [("Destination", destinations), ("DispatchSettings", 1)].into_iter().zip(failed) {
-        for (result, count) in [("success", all.saturating_sub(failed)), ("error", failed)] {
-            RECONCILES.with_label_values(&[kind, result]).inc_by(count as u64);
-            let duration = DURATION.with_label_values(&[kind, result]);
-            if count > 0 {
-                duration.observe(took.as_secs_f64());
-            }
+/// Counts one pass over `all` resources of a kind, of which `failed` could not be put in force.
+pub(crate) fn reconciled(kind: &str, all: usize, failed: usize, took: Duration) {
+    for (result, count) in [("success", all.saturating_sub(failed)), ("error", failed)] {
+        RECONCILES.with_label_values(&[kind, result]).inc_by(count as u64);
+        let duration = DURATION.with_label_values(&[kind, result]);
+        if count > 0 {
+            duration.observe(took.as_secs_f64());
         }
     }
 }
 
 /// The gauges of a leading operator. They go away when it is dropped.
 pub(crate) struct Gauges {
-    shown: HashSet<(String, &'static str)>,
+    destinations: HashSet<String>,
+    /// The label values of each series that is shown.
+    queues: HashSet<[String; 2]>,
+    troubles: HashSet<[String; 2]>,
 }
 
 impl Gauges {
     pub(crate) fn new() -> Self {
         metrics::dropped(DELETED, Dropped::Purged, 0);
-        Self { shown: HashSet::new() }
+        metrics::introduce(ENDPOINT);
+        Self { destinations: HashSet::new(), queues: HashSet::new(), troubles: HashSet::new() }
     }
 
     pub(crate) fn show(&mut self, status: &HubStatus) {
-        let held = &status.endpoint_queue;
-        let (messages, bytes, capacity_bytes, oldest_age_seconds) =
-            (held.held, held.bytes, held.capacity_bytes, held.oldest_age_seconds);
-        let endpoint = (ENDPOINT, "endpoint", QueueUse { messages, bytes, capacity_bytes, oldest_age_seconds });
-        let queues = status
-            .destinations
-            .iter()
-            .flat_map(|d| d.queues.iter().map(|(queue, used)| (&*d.id, queue.label(), *used)));
-        let mut shown = HashSet::new();
-        for (id, queue, used) in queues.chain([endpoint]) {
-            let values = [used.messages, used.bytes, used.capacity_bytes, used.oldest_age_seconds.unwrap_or(0)];
-            QUEUES
-                .iter()
-                .zip(values)
-                .for_each(|(gauge, value)| gauge.with_label_values(&[id, queue]).set(value as i64));
-            shown.insert((id.to_owned(), queue));
+        self.show_queues(status);
+        self.show_troubles(status);
+        for role in [Role::Ingest, Role::Dispatcher] {
+            let pods = status.pods.iter().filter(|pod| pod.role == role).count();
+            PODS.with_label_values(&[role.label()]).set(pods as i64);
         }
-        shown.difference(&self.shown).for_each(|(id, _)| metrics::introduce(id));
-        for (id, queue) in self.shown.difference(&shown) {
-            QUEUES.iter().for_each(|gauge| _ = gauge.remove_label_values(&[id, *queue]));
-            if !status.destinations.iter().any(|destination| destination.id == *id) {
-                metrics::forget(id);
+
+        let destinations: HashSet<_> = status.destinations.iter().map(|destination| destination.id.clone()).collect();
+        for added in destinations.difference(&self.destinations) {
+            metrics::introduce(added);
+        }
+        for gone in self.destinations.difference(&destinations) {
+            metrics::forget(gone);
+        }
+        self.destinations = destinations;
+    }
+
+    /// A queue whose length is not known has no series.
+    fn show_queues(&mut self, status: &HubStatus) {
+        let mut uses: HashMap<[String; 2], QueueUse> = HashMap::new();
+        if let Some(used) = status.endpoint_queue.queue_use() {
+            uses.insert([ENDPOINT.into(), "endpoint".into()], used);
+        }
+        for destination in &status.destinations {
+            for (queue, used) in &destination.queues {
+                uses.insert([destination.id.clone(), queue.label().into()], *used);
             }
         }
-        self.shown = shown;
-        for role in [Role::Ingest, Role::Dispatcher] {
-            PODS.with_label_values(&[role.label()])
-                .set(status.pods.iter().filter(|pod| pod.role == role).count() as i64);
+        for (labels, used) in &uses {
+            let values = [used.messages, used.bytes, used.capacity_bytes, used.oldest_age_seconds.unwrap_or(0)];
+            for (gauge, value) in QUEUES.iter().zip(values) {
+                gauge.with_label_values(labels).set(value as i64);
+            }
         }
+        for gone in self.queues.iter().filter(|labels| !uses.contains_key(*labels)) {
+            for gauge in QUEUES.iter() {
+                _ = gauge.remove_label_values(gone);
+            }
+        }
+        self.queues = uses.into_keys().collect();
+    }
+
+    fn show_troubles(&mut self, status: &HubStatus) {
+        let mut shown = HashSet::new();
+        for trouble in status.troubles.iter().filter(|trouble| trouble.severity != Severity::Note) {
+            let labels = [trouble.destination.as_deref().unwrap_or(WHOLE_HUB).to_owned(), trouble.kind.clone()];
+            TROUBLE.with_label_values(&labels).set(1);
+            shown.insert(labels);
+        }
+        for gone in self.troubles.difference(&shown) {
+            _ = TROUBLE.remove_label_values(gone);
+        }
+        self.troubles = shown;
     }
 }
 
 impl Drop for Gauges {
     fn drop(&mut self) {
-        QUEUES.iter().chain([&*PODS]).for_each(IntGaugeVec::reset);
+        for gauge in QUEUES.iter().chain([&*PODS, &*TROUBLE]) {
+            gauge.reset();
+        }
     }
 }

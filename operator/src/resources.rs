@@ -1,24 +1,47 @@
-//! What a source gives the reconciler, and what it gets back.
+//! What a source gives the reconciler.
 
-use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use waystation_crds::Invalid;
 use waystation_crds::manifest::SecretData;
 use waystation_crds::resource::{DestinationSpec, SettingsSpec};
+use waystation_queue::Queue;
 
+/// Only a Secret with this label, set to `"true"`, may be sent anywhere.
+pub(crate) const SECRET_LABEL: &str = "waystation.dev/secret";
+
+/// All of a hub's resources at one moment.
 #[derive(Default)]
 pub(crate) struct Resources {
+    pub source: Source,
     pub settings: Option<Resource<SettingsSpec>>,
-    /// Oldest first, which is the order of claims to an id.
+    /// The oldest comes first, which is the order of their claims to an id.
     pub destinations: Vec<Resource<DestinationSpec>>,
-    /// By namespace and name.
+    /// The Secrets, by namespace and name.
     pub secrets: HashMap<(String, String), SecretData>,
-    /// In a cluster a Destination is deleted in view of the operator, and one that just vanishes leaves orphans.
-    /// Among files, vanishing is how one is deleted.
-    pub in_cluster: bool,
-    /// Namespaces that could not be read. Their destinations stay as they are.
+    /// The namespaces that could not be read. Their destinations stay as they are.
     pub unread: HashSet<String>,
+    /// The uids of the Destinations that the API server has confirmed to be gone.
+    pub gone: HashSet<String>,
+}
+
+/// Where resources come from.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) enum Source {
+    /// A Destination is deleted by taking it out of the files. It then drains.
+    #[default]
+    Files,
+    /// A Destination drains while the API server shows it as being deleted. If it vanishes, its queues stay as orphans.
+    Cluster {
+        /// The hub's own namespace.
+        namespace: String,
+    },
+}
+
+impl Resources {
+    pub(crate) fn are_files(&self) -> bool {
+        self.source == Source::Files
+    }
 }
 
 #[derive(Clone)]
@@ -28,61 +51,20 @@ pub(crate) struct Resource<T> {
     pub uid: String,
     pub deleting: bool,
     pub spec: Result<T, Invalid>,
+    /// The queues' lengths in the resource's status. They outlive NATS's store, and so tell what was lost with it.
+    pub last_lengths: BTreeMap<Queue, u64>,
 }
 
-/// Why a resource is or is not ready.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Reason {
-    Ready,
-    Progressing,
-    Draining,
-    NatsUnavailable,
-    InvalidSpec,
-    DuplicateId,
-    QueuesOwnedElsewhere,
-    InsufficientStorage,
-    StorageError,
-    SecretUnavailable,
-    Ignored,
-}
-
-impl Reason {
-    /// It will not become ready until someone changes something.
-    pub(crate) fn is_stalled(self) -> bool {
-        !matches!(self, Self::Ready | Self::Progressing | Self::Draining | Self::NatsUnavailable)
-    }
-
-    pub(crate) fn because(self, message: impl Display) -> Finding {
-        Finding { reason: self, message: waystation_crds::text::clip(&message.to_string(), 1000).into() }
-    }
-
-    pub(crate) fn label(self) -> String {
-        format!("{self:?}")
+impl<T> Resource<T> {
+    /// A resource that is not being deleted, and has no status.
+    pub(crate) fn new(namespace: String, name: String, uid: String, spec: Result<T, Invalid>) -> Self {
+        Self { namespace, name, uid, deleting: false, spec, last_lengths: BTreeMap::new() }
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Finding {
-    pub reason: Reason,
-    pub message: String,
-}
-
-/// A Destination's `Ready` condition, as the admin API shows it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Verdict {
-    pub namespace: String,
-    pub name: String,
-    pub id: String,
-    pub reason: String,
-    pub message: String,
-}
-
-/// Something that happened to a resource's streams, and is worth an Event.
-#[derive(Clone, Debug)]
-pub(crate) struct Notice {
-    /// Empty for the settings.
-    pub uid: String,
-    pub reason: &'static str,
-    pub message: String,
-    pub is_warning: bool,
+impl Resource<DestinationSpec> {
+    /// The id that the resource asks for, as written.
+    pub(crate) fn wanted_id(&self) -> &str {
+        self.spec.as_ref().ok().and_then(|spec| spec.id.as_ref()).unwrap_or(&self.name)
+    }
 }

@@ -1,36 +1,50 @@
 //! All that lives in NATS. No other crate names a subject or a stream.
 //!
-//! - [`Nats`] is the connection, and [`Stream`] and [`Consumer`] read and write one JetStream stream.
-//! - [`Queues`] are a destination's streams, and [`Envelope`] is a message in them.
-//! - [`Snapshot`] is the config that the operator publishes, and [`Config`] is the same, compiled by a pod.
-//! - [`Member`] is a pod's presence and lease, and [`ClusterState`] shows all pods, owners and workers.
-//! - [`Fanout`] stores a routed message, and [`control`] carries commands to a worker.
+//! | Folder | Job | Start with |
+//! |---|---|---|
+//! | `jetstream` | The client. It knows nothing of the hub | [`Nats`], [`Stream`] |
+//! | `store` | Messages, and the queues that hold them | [`Envelope`], [`Queues`], [`Fanout`] |
+//! | `config` | What the operator publishes, and a pod compiles | [`Snapshot`], [`Config`] |
+//! | `cluster` | Leases, owners, reports and commands between pods | [`Member`], [`ClusterState`] |
 
 mod cluster;
 mod config;
 mod jetstream;
 pub mod metrics;
+mod role;
 mod store;
 
-pub use cluster::cluster_state::{ClusterState, Presence, Role};
-pub use cluster::control;
-pub use cluster::member::{ConfigGuard, Lease, Member, PRESENCE};
-pub use cluster::report::*;
-pub use config::compiled::{Config, Routed, Target};
-pub use config::route::*;
+pub use cluster::cluster_state::ClusterState;
+pub use cluster::config_follower::ConfigGuard;
+pub use cluster::lease::Lease;
+pub use cluster::member::Member;
+pub use cluster::presence::{PRESENCE, Presence};
+pub use cluster::report::{LastReport, Report};
+pub use cluster::{control, trouble};
+pub use config::compiled::{Config, Missed, Routed};
+pub use config::credentials::{Credentials, SenderSecrets};
+pub use config::entry::{Entry, NotUnderstood, Queueless};
+pub use config::route::{Busy, Incoming};
 pub use config::seal::{Sealed, SealingKey};
-pub use config::snapshot::{Credentials, Entry, Hold, SenderSecrets, Snapshot};
-pub use jetstream::connection::{Nats, NatsOptions};
-pub use jetstream::consumer::{Consumer, ConsumerEvent, Pull, PullEnd};
-pub use jetstream::error::Error;
-pub use jetstream::stream::{Position, Receipt, Record, Stream, StreamInfo};
+pub use config::snapshot::{Hold, Loss, SettingsOrigin, SettingsSource, Snapshot};
+pub use config::target::{Destined, Target};
+pub use jetstream::connection::Nats;
+pub use jetstream::consumer::{Pull, PullEnd};
+pub use jetstream::deadline::Deadline;
+pub use jetstream::error::{Cause, Error};
+pub use jetstream::options::{ConnectError, NatsOptions};
+pub use jetstream::stream::{Receipt, Stream};
+pub use jetstream::stream_info::{Position, StreamInfo};
 pub use jetstream::time::Timestamp;
+pub use role::Role;
+pub use store::attempts::{DeadReason, History};
 pub use store::browse::Browser;
-pub use store::envelope::{DeadReason, Envelope, History, Message};
+pub use store::consumer::{Consumer, ConsumerEvent};
+pub use store::envelope::{Envelope, Message};
 pub use store::fanout::{Fanout, Refusal, Stored};
 pub use store::handle::*;
-pub use store::layout::{Holder, Layout, StreamSpec};
-pub use store::queues::{Lane, Queue, Queues, RetrySubject, RetrySubjects};
-
-/// What the endpoint queue is called wherever a destination's id would stand. No id starts with `_`.
-pub const ENDPOINT: &str = "_endpoint";
+pub use store::layout::{Holder, Layout, Listing};
+pub use store::queues::{ENDPOINT, Lane, Queue, Queues};
+pub use store::record::{QueueStream, Record};
+pub use store::retry_queue::{RetrySubject, RetrySubjects};
+pub use store::stream_spec::StreamSpec;

@@ -1,12 +1,9 @@
 //! The metrics that more than one service counts in, and the means to define others.
 
-use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use prometheus::core::Collector;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts};
-
-use crate::{Config, ENDPOINT};
 
 fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
     let metric = metric.expect("metric names and labels are valid");
@@ -14,14 +11,17 @@ fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M 
     metric
 }
 
+/// Defines the counter `waystation_<name>`.
 pub fn counter(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
     register(IntCounterVec::new(Opts::new(name, help).namespace("waystation"), labels))
 }
 
+/// Defines the gauge `waystation_<name>`.
 pub fn gauge(name: &str, help: &str, labels: &[&str]) -> IntGaugeVec {
     register(IntGaugeVec::new(Opts::new(name, help).namespace("waystation"), labels))
 }
 
+/// Defines the histogram `waystation_<name>`.
 pub fn histogram(name: &str, help: &str, labels: &[&str], buckets: &[f64]) -> HistogramVec {
     register(HistogramVec::new(HistogramOpts::new(name, help).namespace("waystation").buckets(buckets.into()), labels))
 }
@@ -46,24 +46,45 @@ static QUEUE_FULL: LazyLock<IntCounterVec> = LazyLock::new(|| {
 /// Why a copy was dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dropped {
+    /// The queue was full, and its destination allows dropping.
     QueueFull,
+    /// The one attempt for a destination that is not durable failed.
     NotDurable,
+    /// NATS did not take the copy for a destination that is not durable.
     NotStored,
+    /// The message was given up, and dead letters are not kept.
     GaveUp,
+    /// The message was cancelled, and dead letters are not kept.
     Cancelled,
+    /// Someone purged it.
     Purged,
+    /// Its stream vanished from NATS.
     StreamLost,
-    /// A held message that matched nothing when it was released.
+    /// It was stored before the filters could be run on it, and then matched nothing.
     Unmatched,
+    /// Its Destination has no queues.
+    NoQueue,
 }
 
-const REASONS: [&str; 8] =
-    ["queue_full", "not_durable", "not_stored", "gave_up", "cancelled", "purged", "stream_lost", "unmatched"];
+/// The label of each reason, in the order of the variants.
+const REASONS: [&str; 9] = [
+    "queue_full",
+    "not_durable",
+    "not_stored",
+    "gave_up",
+    "cancelled",
+    "purged",
+    "stream_lost",
+    "unmatched",
+    "no_queue",
+];
 
+/// Counts copies that will never be delivered.
 pub fn dropped(destination: &str, reason: Dropped, messages: u64) {
     DROPPED.with_label_values(&[destination, REASONS[reason as usize]]).inc_by(messages);
 }
 
+/// Counts a message that was refused because this destination's queue was full.
 pub fn queue_full(destination: &str) {
     QUEUE_FULL.with_label_values(&[destination]).inc();
 }
@@ -74,20 +95,18 @@ pub(crate) fn filter_error(destination: &str) {
 
 /// Starts a destination's counters at zero, so that Prometheus sees their first increase.
 pub fn introduce(destination: &str) {
-    REASONS.iter().for_each(|reason| _ = DROPPED.with_label_values(&[destination, reason]));
-    _ = (FILTER_ERRORS.with_label_values(&[destination]), QUEUE_FULL.with_label_values(&[destination]));
-}
-
-pub fn forget(destination: &str) {
-    REASONS.iter().for_each(|reason| _ = DROPPED.remove_label_values(&[destination, reason]));
-    _ = (FILTER_ERRORS.remove_label_values(&[destination]), QUEUE_FULL.remove_label_values(&[destination]));
-}
-
-pub(crate) fn follow(old: Option<&Config>, new: &Config) {
-    fn ids(config: Option<&Config>) -> HashSet<&str> {
-        config.iter().flat_map(|config| config.targets.iter().map(|t| t.config.id.as_str()).chain([ENDPOINT])).collect()
+    for reason in REASONS {
+        DROPPED.with_label_values(&[destination, reason]);
     }
-    let (old, new) = (ids(old), ids(Some(new)));
-    old.difference(&new).for_each(|id| forget(id));
-    new.difference(&old).for_each(|id| introduce(id));
+    FILTER_ERRORS.with_label_values(&[destination]);
+    QUEUE_FULL.with_label_values(&[destination]);
+}
+
+/// Removes the series of a destination that is gone.
+pub fn forget(destination: &str) {
+    for reason in REASONS {
+        _ = DROPPED.remove_label_values(&[destination, reason]);
+    }
+    _ = FILTER_ERRORS.remove_label_values(&[destination]);
+    _ = QUEUE_FULL.remove_label_values(&[destination]);
 }

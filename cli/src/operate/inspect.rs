@@ -20,7 +20,13 @@ pub(super) async fn messages(Messages { id, queue, limit, after, common }: &Mess
     let path = format!("destinations/{}/messages?queue={queue}&limit={limit}&after={after}", escape(id));
     common.output.print(&common.place.connect().await?.get(&path).await?, |page: &MessagePage| {
         if page.messages.is_empty() {
-            return format!("No messages in --queue {queue}. The queues are queue, retry and dead.");
+            let others: Vec<_> = page
+                .other_queues
+                .iter()
+                .map(|(other, length)| format!("--queue {} has {length}", other.label()))
+                .collect();
+            let elsewhere = if others.is_empty() { "The other queues are empty".into() } else { others.join(", and ") };
+            return format!("No messages in --queue {queue}. {elsewhere}.");
         }
         let rows = page.messages.iter().map(|message| {
             vec![
@@ -29,13 +35,16 @@ pub(super) async fn messages(Messages { id, queue, limit, after, common }: &Mess
                 relative(&message.accepted_at),
                 message.attempts.to_string(),
                 or_dash(message.last_status),
+                or_dash(message.next_retry_at.as_deref().map(relative)),
                 size::format(message.size),
                 brief(&message.path, 30),
                 or_dash(message.excerpt.as_deref().map(|excerpt| brief(excerpt, 50))),
             ]
         });
         let more = page.next.map(|next| format!("\n\nThere are more: add --after {next}")).unwrap_or_default();
-        table(&["SEQUENCE", "MESSAGE", "ACCEPTED", "ATTEMPTS", "STATUS", "SIZE", "PATH", "RESPONSE"], rows) + &more
+        let header =
+            ["SEQUENCE", "MESSAGE", "ACCEPTED", "ATTEMPTS", "STATUS", "NEXT RETRY", "SIZE", "PATH", "RESPONSE"];
+        table(&header, rows) + &more
     })
 }
 
@@ -52,7 +61,8 @@ pub(super) async fn show(id: &str, message: &str, body_to: Option<&Path>, common
         None => {}
     }
     common.output.print(&detail, |detail| {
-        let (message, time) = (&detail.summary, |time: &String| format!("{time} ({})", relative(time)));
+        let message = &detail.summary;
+        let time = |time: &String| format!("{time} ({})", relative(time));
         let about = fields([
             ("Message", Some(message.id.to_string())),
             ("Place", Some(format!("{}:{}", message.queue.label(), message.sequence))),
@@ -65,6 +75,7 @@ pub(super) async fn show(id: &str, message: &str, body_to: Option<&Path>, common
             ("Attempts", Some(message.attempts.to_string())),
             ("First error", message.first_error_at.as_ref().map(time)),
             ("Last attempt", message.last_attempt_at.as_ref().map(time)),
+            ("Next retry", message.next_retry_at.as_ref().map(time)),
             ("Last status", message.last_status.map(|status| status.to_string())),
             ("Response", message.excerpt.clone()),
         ]);

@@ -1,12 +1,13 @@
 //! `status`.
 
+use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write, stdout};
 use std::time::Duration;
 
-use waystation_crds::resource::LastFailure;
+use waystation_crds::resource::{LastFailure, OrphanedQueues};
 use waystation_crds::text::printable;
 use waystation_crds::{DestinationId, size};
-use waystation_operator::admin::api::{DestinationStatus, HubStatus, Problem};
+use waystation_operator::admin::api::{DestinationStatus, EndpointStatus, HubStatus, Problem, Severity};
 use waystation_queue::ENDPOINT;
 
 use super::Common;
@@ -26,7 +27,9 @@ pub(super) async fn status(id: Option<&str>, watch: bool, common: &Common) -> an
         }
         match status {
             Ok(status) => {
-                common.output.print(&status, |status| describe(status, id.is_some()))?;
+                common
+                    .output
+                    .print(&status, |status| describe(status, if id.is_some() { Form::Detail } else { Form::Table }))?;
                 if !watch {
                     let degraded = || Code::Partial.because("the hub has problems, which are listed above");
                     return status.problems.is_empty().then_some(()).ok_or_else(degraded);
@@ -58,49 +61,95 @@ async fn fetch(kept: &mut Option<Admin>, id: Option<&str>, common: &Common) -> a
         }
         status.destinations.retain(|destination| is_wanted(&destination.id));
         status.orphaned_queues.retain(|orphan| is_wanted(&orphan.id));
+        status
+            .troubles
+            .retain(|trouble| trouble.destination.as_deref().is_none_or(|other| other == id || is_wanted(other)));
     }
     Ok(status)
 }
 
-fn describe(status: &HubStatus, in_detail: bool) -> String {
+/// How the destinations are shown.
+enum Form {
+    Table,
+    Detail,
+}
+
+fn describe(status: &HubStatus, form: Form) -> String {
     let mut parts = Vec::new();
-    if in_detail {
-        parts.extend(status.destinations.iter().map(detail));
-    } else if status.destinations.is_empty() {
-        parts.push("There are no destinations.".into());
-    } else {
-        let header = ["ID", "STATE", "QUEUED", "RETRYING", "DEAD", "OLDEST", "OWNER", "NEXT PROBE", "LAST FAILURE"];
-        parts.push(table(&header, status.destinations.iter().map(row)));
-        let noteworthy =
-            status.destinations.iter().filter(|d| !d.ready || d.blocked_by.is_some() || d.blocked_keys > 0);
-        parts.push(noteworthy.map(|d| format!("{}: {}: {}\n", d.id, d.reason, printable(&d.message))).collect());
+    match form {
+        Form::Detail => parts.extend(status.destinations.iter().map(detail)),
+        Form::Table if status.destinations.is_empty() => parts.push("There are no destinations.".into()),
+        Form::Table => {
+            let header = ["ID", "STATE", "QUEUED", "RETRYING", "DEAD", "OLDEST", "OWNER", "NEXT PROBE", "LAST FAILURE"];
+            parts.push(table(&header, status.destinations.iter().map(row)));
+            parts.push(status.destinations.iter().filter_map(condition_line).collect());
+        }
     }
-    let endpoint = &status.endpoint_queue;
-    let notes = [
-        Some(format!("{} held", endpoint.held)),
-        endpoint.oldest_age_seconds.map(|seconds| format!("the oldest for {}", age(seconds))),
-        endpoint.holding.then(|| "holding new messages".into()),
-        endpoint.release_blocked_by.as_ref().map(|id| format!("the full queue of {id:?} stops the release")),
-    ];
-    parts.push(format!("Endpoint queue: {}", notes.into_iter().flatten().collect::<Vec<_>>().join(", ")));
+    parts.push(endpoint_line(&status.endpoint_queue) + &pods_line(status));
     if !status.orphaned_queues.is_empty() {
-        let rows = status.orphaned_queues.iter().map(|o| {
-            vec![
-                o.id.clone(),
-                o.namespace.clone(),
-                o.queued.to_string(),
-                o.retrying.to_string(),
-                o.dead_letters.to_string(),
-            ]
-        });
-        parts.push(format!("Orphaned queues:\n{}", table(&["ID", "NAMESPACE", "QUEUED", "RETRYING", "DEAD"], rows)));
+        let header = ["ID", "NAMESPACE", "QUEUED", "RETRYING", "DEAD"];
+        parts.push(format!("Orphaned queues:\n{}", table(&header, status.orphaned_queues.iter().map(orphan_row))));
     }
-    parts.push(status.problems.iter().map(|problem| format!("Problem: {}\n", printable(problem))).collect());
+    parts.push(trouble_lines(status));
     parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
+/// A destination's condition, if it says more than that all is well.
+fn condition_line(destination: &DestinationStatus) -> Option<String> {
+    let DestinationStatus { id, ready, reason, message, blocked_by, blocked_keys, .. } = destination;
+    let is_noteworthy = !ready || blocked_by.is_some() || *blocked_keys > 0;
+    is_noteworthy.then(|| format!("{id}: {reason}: {}\n", printable(message)))
+}
+
+fn endpoint_line(endpoint: &EndpointStatus) -> String {
+    let notes = [
+        Some(format!("{} held", length(endpoint.held))),
+        endpoint.oldest_age_seconds.map(|seconds| format!("the oldest for {}", age(seconds))),
+        endpoint.holding.then(|| "holding new messages".into()),
+        endpoint.full.then(|| "full".into()),
+        endpoint.release_blocked_by.as_ref().map(|id| format!("the full queue of {id:?} stops the release")),
+    ];
+    format!("Endpoint queue: {}\n", notes.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+/// How many pods of each role run each version.
+fn pods_line(status: &HubStatus) -> String {
+    let mut counts = BTreeMap::new();
+    for pod in &status.pods {
+        let version = match &pod.version {
+            Some(version) => format!("{}, level {}", printable(version), pod.level),
+            None => "the first release, level 1".into(),
+        };
+        *counts.entry(format!("{} ({version})", pod.role.label())).or_insert(0) += 1;
+    }
+    let groups: Vec<_> = counts.iter().rev().map(|(group, count)| format!("{count} {group}")).collect();
+    format!("Pods: {}", if groups.is_empty() { "none".into() } else { groups.join(", ") })
+}
+
+fn trouble_lines(status: &HubStatus) -> String {
+    let mut lines: String =
+        status.problems.iter().map(|problem| format!("Problem: {}\n", printable(problem))).collect();
+    for (severity, label) in [(Severity::Warning, "Warning"), (Severity::Note, "Note")] {
+        for trouble in status.troubles.iter().filter(|trouble| trouble.severity == severity) {
+            lines += &format!("{label}: {}\n", printable(&trouble.to_string()));
+        }
+    }
+    lines
+}
+
+fn orphan_row(orphan: &OrphanedQueues) -> Vec<String> {
+    let lengths = [orphan.queued, orphan.retrying, orphan.dead_letters].map(|length| length.to_string());
+    [orphan.id.clone(), orphan.namespace.clone()].into_iter().chain(lengths).collect()
+}
+
+/// A queue's length, or a question mark if NATS has not given it.
+fn length(messages: Option<u64>) -> String {
+    messages.map_or("?".into(), |messages| messages.to_string())
+}
+
 fn state(destination: &DestinationStatus) -> String {
-    destination.state.map_or_else(|| destination.reason.clone(), |state| format!("{state:?}"))
+    let state = destination.state.map_or_else(|| destination.reason.clone(), |state| format!("{state:?}"));
+    if destination.full { format!("{state}, full") } else { state }
 }
 
 fn failure(LastFailure { time, status, message, .. }: &LastFailure) -> String {
@@ -112,9 +161,9 @@ fn row(destination: &DestinationStatus) -> Vec<String> {
     vec![
         destination.id.clone(),
         state(destination),
-        destination.queued.to_string(),
-        destination.retrying.to_string(),
-        destination.dead_letters.to_string(),
+        length(destination.queued),
+        length(destination.retrying),
+        length(destination.dead_letters),
         or_dash(destination.oldest_age_seconds.map(age)),
         or_dash(destination.owner.as_ref()),
         or_dash(destination.next_probe.as_deref().map(relative)),
@@ -132,6 +181,7 @@ fn detail(destination: &DestinationStatus) -> String {
         ("Blocked keys", (destination.blocked_keys > 0).then(|| destination.blocked_keys.to_string())),
         ("Last failure", destination.last_failure.as_ref().map(failure)),
         ("Next probe", destination.next_probe.as_deref().map(relative)),
+        ("Next retry", destination.next_retry.as_deref().map(relative)),
     ]);
     let rows = destination.queues.iter().map(|(queue, used)| {
         let space = format!("{} of {}", size::format(used.bytes), size::format(used.capacity_bytes));

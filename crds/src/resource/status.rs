@@ -10,7 +10,7 @@ use super::is_default;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DestinationStatus {
-    /// `Ready` (the queues exist and every ingest pod routes to them), `Reconciling` and `Stalled`.
+    /// `Ready` (the queues exist and every ingest pod routes to them), `Reconciling`, `Stalled` and `Degraded`.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
@@ -76,7 +76,7 @@ pub struct LastFailure {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SettingsStatus {
-    /// `Ready` (every ingest pod runs these settings), `Reconciling` and `Stalled`.
+    /// `Ready` (every ingest pod runs these settings), `Reconciling`, `Stalled` and `Degraded`.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,

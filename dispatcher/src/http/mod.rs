@@ -21,4 +21,4 @@ mod signing;
 mod tls;
 mod transport;
 
-pub(crate) use client::Client as Courier;
+pub(crate) use client::Client;

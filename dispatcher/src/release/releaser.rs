@@ -18,7 +18,7 @@ use waystation_queue::{
 
 use super::protocol::{Action, Conditions, Event, Rules};
 use super::scheduler::Scheduler;
-use super::storage::{self, Destination, Storage};
+use super::storage::{Destination, Storage};
 use crate::clock::Clock;
 use crate::pod::Pod;
 use crate::reporter::keep_saving;
@@ -153,6 +153,7 @@ impl Releaser {
         let confirmed = || config.as_deref().expect("the scheduler routes and stores only by a confirmed config");
         let event = match action {
             Action::ReplaceConsumer => {
+                self.storage.forget_routed();
                 self.arrivals = Arrivals::start(&self.storage.endpoint, &self.lease);
                 return;
             }
@@ -161,9 +162,9 @@ impl Releaser {
             Action::Wait(until) => return self.wait(until).await,
             Action::Scan => self.storage.scan().await,
             Action::Read(positions) => self.storage.read(positions).await,
-            Action::Route(records) => storage::route(confirmed(), records).await,
+            Action::Route(records) => self.storage.route(confirmed(), records).await,
             Action::Store(wave) => self.storage.store(confirmed(), wave).await,
-            Action::Remove(removals) => self.storage.remove(removals).await,
+            Action::Remove(removals) => self.storage.remove(removals, self.pod.member.troubles()).await,
         };
         self.handle(event);
     }

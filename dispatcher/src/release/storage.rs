@@ -1,12 +1,15 @@
 //! The scheduler's reads and writes, carried out in NATS. Each is tried once, and its result becomes an event.
 
+use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use futures::future::join_all;
 use tracing::warn;
+use waystation_queue::trouble::Troubles;
 use waystation_queue::{
-    Config, DeadReason, Error, Fanout, Nats, Position, Queue, Queues, Receipt, Record, Refusal, Stream, Target,
+    Config, DeadReason, Destined, Error, Fanout, Missed, Nats, Position, Queue, QueueStream, Queues, Receipt, Record,
+    Refusal, Target,
 };
 
 use super::protocol::{CopyKind, Event, Match, Outcome, Release, Removal};
@@ -36,14 +39,16 @@ pub(super) struct Storage {
     fanout: Fanout,
     /// The receipt of the last message that was removed.
     last_receipt: Option<Receipt>,
+    /// The Destinations without queues that miss each routed message. They are counted when it is removed.
+    missed: HashMap<Position, Missed>,
 }
 
 impl Storage {
     pub(super) fn new(nats: &Nats) -> Self {
-        Self { endpoint: Queues::endpoint(nats), fanout: Fanout::new(nats), last_receipt: None }
+        Self { endpoint: Queues::endpoint(nats), fanout: Fanout::new(nats), last_receipt: None, missed: HashMap::new() }
     }
 
-    fn stream(&self) -> &Stream {
+    fn stream(&self) -> &QueueStream {
         self.endpoint.stream(Queue::Queue)
     }
 
@@ -59,6 +64,23 @@ impl Storage {
         Event::Read(join_all(reads).await)
     }
 
+    pub(super) async fn route(&mut self, config: &Config, records: Vec<Record>) -> Event<Destination> {
+        let mut routes = Vec::new();
+        for record in records {
+            let routed = config.route_held(&record.envelope).await;
+            self.missed.insert(record.position, routed.missed);
+            let matches =
+                routed.copies.into_iter().map(|copy| Match { destination: Destination(copy.target), key: copy.key });
+            routes.push((record.position, matches.collect()));
+        }
+        Event::Routed(routes)
+    }
+
+    /// Forgets the routed messages, because the consumer is about to bring again those that are still held.
+    pub(super) fn forget_routed(&mut self) {
+        self.missed.clear();
+    }
+
     pub(super) async fn store(&self, config: &Config, wave: Vec<Release<Destination>>) -> Event<Destination> {
         let releases = wave.into_iter().map(async |release| match release.kind {
             CopyKind::Queued => self.store_copies(config, release).await,
@@ -69,12 +91,13 @@ impl Storage {
 
     async fn store_copies(&self, config: &Config, release: Release<Destination>) -> Outcome<Destination> {
         let mut outcome = Outcome { position: release.record.position, served: Vec::new(), refusal: None };
-        let copies: Vec<_> = release.copies.into_iter().map(|copy| (copy.destination.0, copy.key)).collect();
+        let copies: Vec<_> =
+            release.copies.into_iter().map(|copy| Destined { target: copy.destination.0, key: copy.key }).collect();
         let results = match self.fanout.release(config, &release.record, &copies).await {
             Ok(results) => results,
             Err(refusal) => return Outcome { refusal: Some(refusal), ..outcome },
         };
-        for ((target, _key), result) in copies.into_iter().zip(results) {
+        for (Destined { target, .. }, result) in copies.into_iter().zip(results) {
             match result {
                 Ok(_) => outcome.served.push(Destination(target)),
                 Err(refusal) => outcome.refusal = Some(refusal),
@@ -83,13 +106,18 @@ impl Storage {
         outcome
     }
 
-    pub(super) async fn remove(&mut self, removals: Vec<Removal>) -> Event<Destination> {
+    pub(super) async fn remove(&mut self, removals: Vec<Removal>, troubles: &Troubles) -> Event<Destination> {
         self.last_receipt = removals.last().and_then(|removal| removal.receipt.clone());
         let stream = self.stream();
         let results = removals
             .into_iter()
             .map(async |Removal { position, receipt }| (position, stream.remove(position, receipt).await));
-        Event::Removed(join_all(results).await)
+        let results = join_all(results).await;
+        // A removal that got no answer may have taken effect, so it counts too.
+        for (position, _) in &results {
+            self.missed.remove(position).unwrap_or_default().count(troubles);
+        }
+        Event::Removed(results)
     }
 
     /// Waits until the messages that were removed last have left the stream. NATS confirms a removal a moment
@@ -100,16 +128,6 @@ impl Storage {
             None => Ok(()),
         }
     }
-}
-
-pub(super) async fn route(config: &Config, records: Vec<Record>) -> Event<Destination> {
-    let mut routes = Vec::new();
-    for record in records {
-        let copies = config.route_held(&record.envelope).await.copies;
-        let matches = copies.into_iter().map(|(target, key)| Match { destination: Destination(target), key });
-        routes.push((record.position, matches.collect()));
-    }
-    Event::Routed(routes)
 }
 
 /// The stored bytes of an unreadable message are the body of each of its dead letters.

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use waystation_queue::{Envelope, Timestamp};
 
 use super::state::Worker;
-use crate::http::Courier as Client;
+use crate::http::Client;
 use crate::options::DELIVERY_LOG;
 use crate::schedule::{Attempt, Id, Outcome};
 
@@ -48,8 +48,10 @@ impl Requests {
             Arc::new(Client::new(&worker.target, &worker.egress, &worker.pod.options))
         });
         let client = client.clone();
+        let target = worker.target.clone();
         self.under_way.push(Box::pin(async move {
-            let attempt = Some(client.deliver(&envelope, number).await);
+            let is_wanted = target.accepts(&envelope).await;
+            let attempt = if is_wanted { Some(client.deliver(&envelope, number).await) } else { None };
             Ended { id, started: now, attempt, envelope, number }
         }));
     }

@@ -1,64 +1,22 @@
-//! The calls that change nothing.
+//! Listing and showing messages.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
-use uuid::Uuid;
-use waystation_queue::{Browser, ClusterState, DeadReason, Error, Queue, Record, Snapshot};
+use waystation_crds::config::Retries;
+use waystation_queue::{Browser, DeadReason, Error, History, LastReport, Queue, Record, Report, Timestamp};
 
-use super::api::{DestinationStatus, HubStatus, MessageDetail, MessagePage, MessageSummary};
-use super::{Answer, Subject, refuse};
-use crate::resources::{Reason, Verdict};
-use crate::{Hub, overview};
+use super::api::{MessageDetail, MessagePage, MessageSummary, Problem};
+use super::subject::Subject;
+use crate::hub::Hub;
 
+const DEFAULT_PAGE: usize = 50;
 const LONGEST_PAGE: usize = 1000;
-const STATUS_TIMEOUT: Duration = Duration::from_secs(6);
-
-pub(super) async fn status(State(hub): State<Arc<Hub>>) -> Json<HubStatus> {
-    let live = async {
-        let mut cluster = ClusterState::new(&hub.nats).await?;
-        let (snapshot, streams, ()) =
-            tokio::try_join!(Snapshot::load(&hub.nats), hub.layout.list(), cluster.refresh())?;
-        Ok(overview::assemble(&hub.nats, &snapshot.unwrap_or_default().0, &streams, &cluster))
-    };
-    let mut status = match tokio::time::timeout(STATUS_TIMEOUT, live).await.unwrap_or(Err(Error::Unanswered)) {
-        Ok(status) => status,
-        Err(error) => {
-            let problems = vec![format!("NATS cannot be read ({error}), so these are the last figures seen")];
-            HubStatus { problems, ..hub.last_status.lock().clone() }
-        }
-    };
-    let unread = status.destinations.iter().filter(|destination| !destination.queues.contains_key(&Queue::Queue));
-    let unread: Vec<_> =
-        unread.map(|destination| format!("NATS does not list the queue of {:?}", destination.id)).collect();
-    let (verdicts, problems) = hub.verdicts.lock()();
-    status.problems.extend(problems.into_iter().chain(unread));
-    for Verdict { namespace, name, id, reason, message } in verdicts {
-        let is_same = |d: &DestinationStatus| (&d.namespace, &d.name, &d.id) == (&namespace, &name, &id);
-        let place = status.destinations.iter().position(is_same);
-        // A verdict can be a moment older than the queues, which alone say whether a destination is draining or gone.
-        let is_leaving = place.map_or(reason == Reason::Ready.label(), |place| {
-            status.destinations[place].reason == Reason::Draining.label()
-        });
-        if is_leaving || reason == Reason::Draining.label() {
-            continue;
-        }
-        let destination = match place {
-            Some(place) => &mut status.destinations[place],
-            None => {
-                status.destinations.push_mut(DestinationStatus { id, namespace, name, ..DestinationStatus::default() })
-            }
-        };
-        (destination.ready, destination.reason, destination.message) =
-            (reason == Reason::Ready.label(), reason, message);
-    }
-    Json(status)
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,92 +30,126 @@ pub(super) async fn messages(
     State(hub): State<Arc<Hub>>,
     Path(id): Path<String>,
     Query(page): Query<Page>,
-) -> Answer<MessagePage> {
-    let (queue, limit) = (page.queue.unwrap_or(Queue::Queue), page.limit.unwrap_or(50));
+) -> Result<Json<MessagePage>, Problem> {
+    let queue = page.queue.unwrap_or(Queue::Queue);
+    let limit = page.limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=LONGEST_PAGE).contains(&limit) {
-        return Err(refuse(400, format!("limit: must be from 1 to {LONGEST_PAGE}")));
+        return Err(Problem::new(400, format!("limit: must be from 1 to {LONGEST_PAGE}")));
     }
     let subject = Subject::find(&hub, &id).await?;
+    let schedule = RetrySchedule::of(&subject, queue).await?;
     let mut browser = Browser::open(subject.queues.stream(queue).clone(), page.after.unwrap_or(0)).await?;
     let mut messages = Vec::new();
-    while messages.len() <= limit
-        && let batch @ [_, ..] = &browser.batch().await?[..]
-    {
-        messages.extend(batch.iter().map(|record| summary(queue, record)));
+    // One message beyond the page shows that there is another page.
+    while messages.len() <= limit {
+        let batch = browser.batch().await?;
+        if batch.is_empty() {
+            break;
+        }
+        messages.extend(batch.iter().map(|record| summary(queue, record, schedule.as_ref())));
     }
     let next = (messages.len() > limit).then(|| messages[limit - 1].sequence);
     messages.truncate(limit);
-    Ok(Json(MessagePage { messages, next }))
+    let other_queues = if messages.is_empty() { other_queues(&subject, queue).await? } else { BTreeMap::new() };
+    Ok(Json(MessagePage { messages, next, other_queues }))
+}
+
+/// The lengths of the queues other than `listed` that have messages.
+async fn other_queues(subject: &Subject, listed: Queue) -> Result<BTreeMap<Queue, u64>, Error> {
+    let mut lengths = BTreeMap::new();
+    for queue in Queue::ALL.into_iter().filter(|&queue| queue != listed) {
+        lengths.insert(queue, subject.queues.stream(queue).messages().await?);
+    }
+    lengths.retain(|_, length| *length > 0);
+    Ok(lengths)
 }
 
 pub(super) async fn show(
     State(hub): State<Arc<Hub>>,
     Path((id, message)): Path<(String, String)>,
-) -> Answer<MessageDetail> {
+) -> Result<Json<MessageDetail>, Problem> {
     let subject = Subject::find(&hub, &id).await?;
-    let found = match message.split_once(':') {
-        Some((queue, sequence)) => {
-            let queue = Queue::ALL.into_iter().find(|known| known.label() == queue);
-            let (queue, sequence) = queue.zip(sequence.parse().ok()).ok_or_else(|| not_a_message(&message))?;
-            subject.queues.stream(queue).get(sequence).await?.map(|record| (queue, record))
-        }
-        None => subject.search(&Queue::ALL, &[message.parse().map_err(|_| not_a_message(&message))?]).await?.pop(),
-    };
-    let (queue, record) = found.ok_or_else(|| refuse(404, format!("{:?} holds no message {message}", subject.id)))?;
-    let (envelope, some) = (&record.envelope, |text: &str| (!text.is_empty()).then(|| text.to_owned()));
-    let header = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
-        (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())
-    };
+    let found = find(&subject, &message).await?;
+    let (queue, record) =
+        found.ok_or_else(|| Problem::new(404, format!("{:?} holds no message {message}", subject.id)))?;
+    let envelope = &record.envelope;
+    let headers = envelope.headers();
+    let headers =
+        headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
     Ok(Json(MessageDetail {
-        summary: summary(queue, &record),
-        sender: some(envelope.sender()),
-        idempotency_key: some(envelope.idempotency_key()),
-        headers: envelope.headers().iter().map(header).collect(),
+        summary: summary(queue, &record, RetrySchedule::of(&subject, queue).await?.as_ref()),
+        sender: unless_empty(envelope.sender()),
+        idempotency_key: unless_empty(envelope.idempotency_key()),
+        headers: headers.collect(),
         body_base64: BASE64_STANDARD.encode(envelope.body()),
     }))
 }
 
-fn not_a_message(text: &str) -> super::Problem {
-    refuse(400, format!("{text:?} is neither a message id nor a place such as dead:17"))
+/// Finds a message by its id, or by a place such as `dead:17`.
+async fn find(subject: &Subject, message: &str) -> Result<Option<(Queue, Record)>, Problem> {
+    if let Ok(id) = message.parse() {
+        return Ok(subject.search(&Queue::ALL, &[id], |queue, record| (queue, record)).await?.pop());
+    }
+    let place = message.split_once(':').and_then(|(label, sequence)| {
+        Queue::ALL.into_iter().find(|queue| queue.label() == label).zip(sequence.parse().ok())
+    });
+    let not_a_message =
+        || Problem::new(400, format!("{message:?} is neither a message id nor a place such as dead:17"));
+    let (queue, sequence) = place.ok_or_else(not_a_message)?;
+    Ok(subject.queues.stream(queue).get(sequence).await?.map(|record| (queue, record)))
 }
 
-impl Subject {
-    /// The first message with each id. There is no index, so this reads the queues until it has them all.
-    pub(super) async fn search(&self, queues: &[Queue], ids: &[Uuid]) -> Result<Vec<(Queue, Record)>, Error> {
-        let (mut missing, mut found) = (ids.iter().collect::<std::collections::HashSet<_>>(), Vec::new());
-        // Side by side, so that a long queue does not delay a find in a short one.
-        let mut browsers = Vec::new();
-        for &queue in queues {
-            browsers.push((queue, Browser::open(self.queues.stream(queue).clone(), 0).await?));
-        }
-        while !missing.is_empty() && !browsers.is_empty() {
-            let (queue, mut browser) = browsers.remove(0);
-            let batch = browser.batch().await?;
-            browsers.extend((!batch.is_empty()).then_some((queue, browser)));
-            found.extend(
-                batch.into_iter().filter(|record| missing.remove(&record.envelope.id)).map(|record| (queue, record)),
-            );
-        }
-        Ok(found)
+/// When a destination's rejected messages are due.
+struct RetrySchedule {
+    retries: Retries,
+    /// Every retry that was last attempted before this time is due, after a `retry` command or a change of URL.
+    due_before: Timestamp,
+}
+
+impl RetrySchedule {
+    /// The schedule for the messages in `queue`, if they have one.
+    async fn of(subject: &Subject, queue: Queue) -> Result<Option<Self>, Error> {
+        let destination = subject.entry.clone().zip(subject.settings.as_ref()).filter(|_| queue == Queue::Retry);
+        let Some(config) = destination.and_then(|(mut entry, settings)| entry.compile(settings).ok()) else {
+            return Ok(None);
+        };
+        let due_before = match Report::load(&subject.queues).await? {
+            LastReport::Found { report, .. } => report.hurried,
+            LastReport::Absent | LastReport::Unreadable(_) => Timestamp(0),
+        };
+        Ok(Some(Self { retries: config.retries, due_before }))
+    }
+
+    /// A message that waits behind another has no time of its own, and one that has been given up is not retried.
+    fn due_at(&self, history: &History) -> Option<Timestamp> {
+        let scheduled = history.last_attempt + self.retries.delay_after(history.errors);
+        let due = if history.last_attempt < self.due_before { scheduled.min(self.due_before) } else { scheduled };
+        (history.errors > 0 && history.dead_reason == DeadReason::Waiting).then_some(due)
     }
 }
 
-fn summary(queue: Queue, Record { position, envelope, .. }: &Record) -> MessageSummary {
+fn summary(queue: Queue, record: &Record, schedule: Option<&RetrySchedule>) -> MessageSummary {
+    let Record { position, envelope, .. } = record;
     let history = envelope.history.clone().unwrap_or_default();
-    let when_rejected = |time: waystation_queue::Timestamp| (history.errors > 0).then(|| time.to_string());
+    let if_rejected = |time: Timestamp| (history.errors > 0).then(|| time.to_string());
     MessageSummary {
         id: envelope.id,
         queue,
         sequence: position.sequence,
         accepted_at: envelope.accepted.to_string(),
         attempts: history.attempts,
-        first_error_at: when_rejected(history.first_error),
-        last_attempt_at: when_rejected(history.last_attempt),
+        first_error_at: if_rejected(history.first_error),
+        last_attempt_at: if_rejected(history.last_attempt),
+        next_retry_at: schedule.and_then(|schedule| schedule.due_at(&history)).map(|due| due.to_string()),
         last_status: history.status,
-        excerpt: Some(history.excerpt.clone()).filter(|excerpt| !excerpt.is_empty()),
+        excerpt: unless_empty(&history.excerpt),
         reason: (history.dead_reason != DeadReason::Waiting).then(|| history.dead_reason.label().into()),
         key: envelope.key.map(|key| format!("{key:032x}")),
         path: envelope.target().into(),
         size: envelope.body().len() as u64,
     }
+}
+
+fn unless_empty(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.into())
 }

@@ -1,121 +1,102 @@
-//! The watched objects. They are kept untyped, so that one that cannot be read never hides the others.
+//! The watched objects, in one of kube's reflectors for each kind and namespace.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::StreamExt;
-use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::api::rbac::v1::RoleBinding;
+use futures::{FutureExt, StreamExt};
 use kube::ResourceExt;
-use kube::api::{Api, ApiResource, DynamicObject};
+use kube::api::{Api, DynamicObject};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::reflector::{Store, reflector};
 use kube::runtime::watcher::{self, Event, watcher};
-use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
-use waystation_crds::manifest;
-use waystation_crds::resource::{Destination, DestinationStatus, DispatchSettings, SETTINGS_NAME};
+use waystation_crds::resource::DestinationStatus;
 
-use super::finalizers::{QUEUES, has_finalizer};
-use super::{PAUSE, SECRET_LABEL, Scope};
-use crate::Hub;
-use crate::resources::{Resource, Resources, Verdict};
+use super::scope::{Kind, Scope, WATCH_SECONDS};
+use super::view::{Object, View};
+use crate::finding::{Verdict, VerdictSource, Verdicts};
+use crate::resources::SECRET_LABEL;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
-    Destination,
-    Settings,
-    Secret,
-    RoleBinding,
-}
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-impl Kind {
-    pub(super) fn resource(self) -> ApiResource {
-        match self {
-            Self::Destination => ApiResource::erase::<Destination>(&()),
-            Self::Settings => ApiResource::erase::<DispatchSettings>(&()),
-            Self::Secret => ApiResource::erase::<Secret>(&()),
-            Self::RoleBinding => ApiResource::erase::<RoleBinding>(&()),
-        }
-    }
-
-    pub(super) fn api(self, scope: &Scope, namespace: &str) -> Api<DynamicObject> {
-        Api::namespaced_with(scope.client.clone(), namespace, &self.resource())
-    }
-}
-
-pub(super) type Object = Arc<DynamicObject>;
-
-/// The objects of each kind in each namespace, by name. Empty until they have all been listed.
-type Lists = HashMap<(Kind, String), Option<BTreeMap<String, Object>>>;
-
-struct Shared {
-    lists: Mutex<Lists>,
-    changed: Notify,
-    hub: Arc<Hub>,
-}
-
+/// The watches stop when this is dropped.
 pub(super) struct Cache {
-    shared: Arc<Shared>,
-    namespace: String,
-    _watchers: Vec<AbortOnDropHandle<()>>,
+    lists: Arc<Lists>,
+    changed: Arc<Notify>,
+    watches: Vec<AbortOnDropHandle<()>>,
 }
 
-/// The cache at one moment.
-#[derive(Default)]
-pub(super) struct View {
-    pub destinations: Vec<Object>,
-    pub settings: Vec<Object>,
-    pub bindings: Vec<Object>,
-    secrets: Vec<Object>,
-    pub unread: HashSet<String>,
-    /// Namespaces that are being deleted.
-    pub terminating: HashSet<String>,
+struct Lists(Vec<List>);
+
+/// The objects of one kind in one namespace.
+#[derive(Clone)]
+struct List {
+    kind: Kind,
+    namespace: String,
+    store: Store<DynamicObject>,
 }
 
 impl Cache {
-    pub(super) fn start(scope: &Scope, hub: Arc<Hub>) -> Self {
-        let (shared, mut watchers) =
-            (Arc::new(Shared { lists: Mutex::default(), changed: Notify::new(), hub }), Vec::new());
+    pub(super) fn start(scope: &Scope) -> Self {
+        let changed = Arc::new(Notify::new());
+        let mut lists = Vec::new();
+        let mut watches = Vec::new();
         for namespace in scope.namespaces() {
-            let all = watcher::Config::default;
-            let mut kinds = vec![(Kind::Destination, all()), (Kind::Settings, all())];
-            kinds.push((Kind::Secret, all().labels(&format!("{SECRET_LABEL}=true"))));
-            let binding = scope.role_binding.as_ref().filter(|_| namespace != scope.namespace);
-            kinds.extend(binding.map(|name| (Kind::RoleBinding, all().fields(&format!("metadata.name={name}")))));
-            for (kind, config) in kinds {
-                shared.lists.lock().insert((kind, namespace.into()), None);
-                let follow = shared.clone().follow(kind.api(scope, namespace), config, (kind, namespace.into()));
-                watchers.push(AbortOnDropHandle::new(tokio::spawn(follow)));
+            let all = || watcher::Config::default().timeout(WATCH_SECONDS);
+            let secrets = all().labels(&format!("{SECRET_LABEL}=true"));
+            let mut selections = vec![(Kind::Destination, all()), (Kind::Settings, all()), (Kind::Secret, secrets)];
+            if let Some(name) = scope.binding_in(namespace) {
+                selections.push((Kind::RoleBinding, all().fields(&format!("metadata.name={name}"))));
+            }
+            for (kind, selection) in selections {
+                let writer = Writer::new(kind.resource());
+                let list = List { kind, namespace: namespace.into(), store: writer.as_reader() };
+                let watch = list.clone().follow(kind.api(scope, namespace), selection, writer, changed.clone());
+                watches.push(AbortOnDropHandle::new(tokio::spawn(watch)));
+                lists.push(list);
             }
         }
-        Self { shared, namespace: scope.namespace.clone(), _watchers: watchers }
+        Self { lists: Arc::new(Lists(lists)), changed, watches }
     }
 
-    /// Returns once the hub's own namespace has been read.
-    pub(super) async fn synced(&self) {
-        while self.view().unread.contains(&self.namespace) {
+    /// Returns once everything in a namespace has been listed.
+    pub(super) async fn synced(&self, namespace: &str) {
+        while self.view().unread.contains(namespace) {
             self.changed().await;
         }
     }
 
+    /// Returns when something has changed that a pass should see.
     pub(super) async fn changed(&self) {
-        self.shared.changed.notified().await;
+        self.changed.notified().await;
+    }
+
+    /// Whether every watch still runs. One ends only by a panic.
+    pub(super) fn is_alive(&self) -> bool {
+        !self.watches.iter().any(AbortOnDropHandle::is_finished)
+    }
+
+    pub(super) fn verdicts(&self) -> Arc<dyn VerdictSource> {
+        self.lists.clone()
     }
 
     pub(super) fn view(&self) -> View {
-        let (lists, mut view) = (self.shared.lists.lock(), View::default());
-        view.unread =
-            lists.iter().filter(|(_, list)| list.is_none()).map(|((_, namespace), _)| namespace.clone()).collect();
-        for ((kind, _), list) in lists.iter().filter(|((_, namespace), _)| !view.unread.contains(namespace)) {
-            let objects = match kind {
+        let Lists(lists) = &*self.lists;
+        let unread = lists.iter().filter(|list| !list.is_listed()).map(|list| list.namespace.clone()).collect();
+        let mut view = View { unread, ..View::default() };
+        for list in lists.iter().filter(|list| !view.unread.contains(&list.namespace)) {
+            let objects = match list.kind {
                 Kind::Destination => &mut view.destinations,
                 Kind::Settings => &mut view.settings,
                 Kind::Secret => &mut view.secrets,
                 Kind::RoleBinding => &mut view.bindings,
             };
-            objects.extend(list.iter().flat_map(BTreeMap::values).cloned());
+            objects.extend(list.store.state());
         }
         view.destinations
             .sort_by_cached_key(|object| (object.creation_timestamp(), object.namespace(), object.name_any()));
@@ -123,67 +104,70 @@ impl Cache {
     }
 }
 
-impl Shared {
-    async fn follow(self: Arc<Self>, api: Api<DynamicObject>, config: watcher::Config, key: (Kind, String)) {
-        let (mut events, mut listing, mut complaint) = (watcher(api, config).boxed(), BTreeMap::new(), None);
+impl List {
+    fn is_listed(&self) -> bool {
+        matches!(self.store.wait_until_ready().now_or_never(), Some(Ok(())))
+    }
+
+    async fn follow(
+        self,
+        api: Api<DynamicObject>,
+        selection: watcher::Config,
+        writer: Writer<DynamicObject>,
+        changed: Arc<Notify>,
+    ) {
+        let slimmed = watcher(api, selection).modify(|object| {
+            object.metadata.managed_fields = None;
+            object.metadata.annotations = None;
+        });
+        let mut events = reflector(writer, slimmed).boxed();
+        let mut revisions = HashMap::new();
+        let mut last_error = String::new();
         while let Some(event) = events.next().await {
-            let event = match event {
-                Ok(event) => event,
-                Err(error) => {
-                    let error = error.to_string();
-                    if complaint.replace(error.clone()).is_none_or(|last| last != error) {
-                        warn!(kind = ?key.0, namespace = key.1, error, "cannot watch");
-                    }
-                    tokio::time::sleep(PAUSE).await;
-                    continue;
-                }
-            };
-            let slim = |mut object: DynamicObject| {
-                (object.metadata.managed_fields, object.metadata.annotations) = (None, None);
-                (object.name_any(), Arc::new(object))
-            };
-            let mut lists = self.lists.lock();
-            let list = lists.entry(key.clone()).or_default();
-            let matters = match event {
-                Event::Init => {
-                    listing.clear();
-                    continue;
-                }
-                Event::InitApply(object) => {
-                    listing.extend([slim(object)]);
-                    continue;
-                }
-                Event::InitDone => {
-                    (*list, complaint) = (Some(std::mem::take(&mut listing)), None);
+            let needs_pass = match event {
+                Ok(Event::Init | Event::InitApply(_)) => false,
+                Ok(Event::InitDone) => {
+                    revisions.clear();
+                    last_error.clear();
                     true
                 }
-                Event::Apply(object) => {
-                    let (name, new) = slim(object);
-                    let old = list.get_or_insert_default().insert(name, new.clone());
-                    // The operator's own writes to status need no new pass.
-                    let essence =
-                        |object: &Object| (object.metadata.generation, object.uid(), object.finalizers().len());
-                    old.is_none_or(|old| new.metadata.generation.is_none() || essence(&old) != essence(&new))
+                // The operator's own writes to status need no new pass.
+                Ok(Event::Apply(object)) => {
+                    let revision = (object.uid(), object.metadata.generation, object.finalizers().len());
+                    let is_same = revisions.insert(object.name_any(), revision.clone()) == Some(revision);
+                    !is_same || object.metadata.generation.is_none()
                 }
-                Event::Delete(object) => list.get_or_insert_default().remove(&object.name_any()).is_some(),
+                Ok(Event::Delete(object)) => {
+                    revisions.remove(&object.name_any());
+                    true
+                }
+                Err(error) => {
+                    if std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                        warn!(kind = ?self.kind, namespace = self.namespace, %error, "cannot watch");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                    false
+                }
             };
-            if key.0 == Kind::Destination {
-                let lists = lists.iter().filter(|((kind, _), _)| *kind == Kind::Destination);
-                let objects: Vec<Object> =
-                    lists.flat_map(|(_, list)| list.iter().flat_map(BTreeMap::values)).cloned().collect();
-                *self.hub.verdicts.lock() =
-                    Box::new(move || (objects.iter().filter_map(verdict).collect(), Vec::new()));
-            }
-            if matters {
-                self.changed.notify_one();
+            if needs_pass {
+                changed.notify_one();
             }
         }
     }
 }
 
-/// Read from status, so that an operator that does not lead can answer too.
+/// The verdicts are read from the resources' status, so that an operator that does not lead can answer too.
+impl VerdictSource for Lists {
+    fn verdicts(&self) -> Verdicts {
+        let objects = self.0.iter().filter(|list| list.kind == Kind::Destination).flat_map(|list| list.store.state());
+        let mut destinations: Vec<_> = objects.filter_map(|object| verdict(&object)).collect();
+        destinations.sort_by(|a, b| a.id.cmp(&b.id));
+        Verdicts { destinations, problems: Vec::new() }
+    }
+}
+
 fn verdict(object: &Object) -> Option<Verdict> {
-    let status: DestinationStatus = stored_status(object);
+    let status = DestinationStatus::deserialize(&object.data["status"]).ok()?;
     let ready = status.conditions.into_iter().find(|condition| condition.type_ == "Ready")?;
     Some(Verdict {
         namespace: object.namespace()?,
@@ -192,53 +176,4 @@ fn verdict(object: &Object) -> Option<Verdict> {
         reason: ready.reason,
         message: ready.message,
     })
-}
-
-pub(super) fn stored_status<T: DeserializeOwned + Default>(object: &DynamicObject) -> T {
-    T::deserialize(&object.data["status"]).unwrap_or_default()
-}
-
-pub(super) fn is_deleting(object: &DynamicObject) -> bool {
-    object.metadata.deletion_timestamp.is_some()
-}
-
-pub(super) fn is_the_settings(object: &DynamicObject, scope: &Scope) -> bool {
-    object.name_any() == SETTINGS_NAME && object.namespace().as_ref() == Some(&scope.namespace)
-}
-
-impl View {
-    /// Whether an object's namespace, or the operator's access to it, is ending. Its queues then stay behind as orphans.
-    pub(super) fn is_leaving(&self, object: &DynamicObject) -> bool {
-        object.metadata.namespace.as_ref().is_some_and(|namespace| self.terminating.contains(namespace))
-            || self
-                .bindings
-                .iter()
-                .any(|binding| is_deleting(binding) && binding.metadata.namespace == object.metadata.namespace)
-    }
-
-    /// A Destination counts only once it has its finalizer, so none that has queues can vanish unseen.
-    pub(super) fn resources(&self, scope: &Scope) -> Resources {
-        let counts = |object: &&Object| has_finalizer(object, QUEUES) && !self.is_leaving(object);
-        let secret = |object: &Object| {
-            let data = manifest::secret(&object.data).ok()?;
-            Some(((object.namespace()?, object.name_any()), data))
-        };
-        Resources {
-            settings: self.settings.iter().find(|object| is_the_settings(object, scope)).map(resource),
-            destinations: self.destinations.iter().filter(counts).map(resource).collect(),
-            secrets: self.secrets.iter().filter_map(secret).collect(),
-            in_cluster: true,
-            unread: self.unread.clone(),
-        }
-    }
-}
-
-fn resource<T: DeserializeOwned>(object: &Object) -> Resource<T> {
-    Resource {
-        namespace: object.namespace().unwrap_or_default(),
-        name: object.name_any(),
-        uid: object.uid().unwrap_or_default(),
-        deleting: is_deleting(object),
-        spec: manifest::spec(&object.data),
-    }
 }

@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, ObjectMeta, PostParams};
 use waystation_queue::{Role, SealingKey};
 
-use super::Scope;
-use crate::Keys;
+use super::scope::Scope;
+use crate::keys::Keys;
 
 /// Returns an entry of a Secret. If there is no such Secret, it is created with a random one.
 async fn read_or_create(scope: &Scope, name: &str, entry: &str) -> io::Result<Vec<u8>> {
@@ -31,9 +31,8 @@ async fn read_or_create(scope: &Scope, name: &str, entry: &str) -> io::Result<Ve
 /// The sealing keys in `<name>-ingest` and `<name>-dispatcher`. They are apart so that each pod mounts only its own.
 pub async fn keys_in_secrets(scope: &Scope, name: &str) -> io::Result<Keys> {
     let key = async |role: Role| {
-        SealingKey::new(
-            &read_or_create(scope, &format!("{name}-{}", role.label()), &SealingKey::file_name(role)).await?,
-        )
+        let secret = format!("{name}-{}", role.label());
+        SealingKey::new(&read_or_create(scope, &secret, &SealingKey::file_name(role)).await?)
     };
     Ok(Keys { ingest: key(Role::Ingest).await?, dispatcher: key(Role::Dispatcher).await? })
 }

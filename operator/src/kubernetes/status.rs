@@ -4,235 +4,239 @@ use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::runtime::events::{self, Event, EventType, Recorder};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use tracing::warn;
-use waystation_crds::resource::{DestinationStatus, SettingsStatus, State};
+use waystation_crds::resource::{DestinationStatus, SETTINGS_NAME, SettingsStatus};
 use waystation_crds::text::clip;
+use waystation_queue::ENDPOINT;
 
-use super::cache::{Kind, Object, View, is_the_settings, stored_status};
-use super::finalizers::AT_ONCE;
-use super::{PAUSE, Scope};
-use crate::reconcile::Outcome;
-use crate::resources::{Finding, Notice, Reason};
+use super::conditions::{self, Assessment, Transition};
+use super::scope::{AT_ONCE, CallError, Kind, Scope, call};
+use super::view::{Object, View, is_the_settings};
+use crate::admin::api::{Severity, Trouble};
+use crate::finding::{LONGEST_MESSAGE, Notice, Owner, Reason};
+use crate::reconcile::readiness::Outcome;
 
 /// A change in the figures alone is written at most this often.
-const FIGURES_EVERY: Duration = Duration::from_secs(3);
+const FIGURES_INTERVAL: Duration = Duration::from_secs(3);
 const MOST_ORPHANS_LISTED: usize = 100;
 
 pub(super) struct Reporter<'a> {
     scope: &'a Scope,
     reporter: events::Reporter,
-    /// By uid. The cache lags behind these for a moment.
+    /// The status that was last written to each uid, and when. The cache lags behind these for a moment.
     written: HashMap<String, (Value, Instant)>,
+    /// The hub's troubles that have had their Event while there were no settings to hold a condition.
+    announced: HashSet<String>,
 }
 
 struct Update {
     kind: Kind,
     object: Object,
-    /// Missing if only the Events are new.
+    /// It is missing if only the Events are new.
     status: Option<Value>,
-    events: Vec<(String, String, bool)>,
+    events: Vec<Notice>,
 }
 
 impl<'a> Reporter<'a> {
-    pub(super) fn new(scope: &'a Scope, identity: &str) -> Self {
-        let reporter =
-            events::Reporter { controller: "waystation.dev/operator".into(), instance: Some(identity.into()) };
-        Self { scope, reporter, written: HashMap::new() }
+    pub(super) fn new(scope: &'a Scope, pod: &str) -> Self {
+        let reporter = events::Reporter { controller: "waystation.dev/operator".into(), instance: Some(pod.into()) };
+        Self { scope, reporter, written: HashMap::new(), announced: HashSet::new() }
     }
 
     pub(super) async fn report(&mut self, view: &View, outcome: &Outcome) {
+        // The troubles of the endpoint queue are the whole hub's, and go on the settings.
+        let mut troubles = HashMap::<Option<&str>, Vec<&Trouble>>::new();
+        for trouble in outcome.status.troubles.iter().filter(|trouble| trouble.severity != Severity::Note) {
+            troubles.entry(trouble.destination.as_deref().filter(|id| *id != ENDPOINT)).or_default().push(trouble);
+        }
+        let hub_troubles = troubles.remove(&None).unwrap_or_default();
+
         let mut updates = Vec::new();
         for object in &view.destinations {
-            let uid = object.uid().unwrap_or_default();
-            let Some(finding) = outcome.findings.get(&uid).filter(|_| !outcome.released.contains(&uid)) else {
-                continue;
-            };
-            let status = match outcome.holders.get(&uid).map(|&place| outcome.status.destinations[place].clone()) {
-                Some(live) => DestinationStatus {
-                    id: Some(live.id),
-                    state: live.state,
-                    queued: Some(live.queued as i64),
-                    retrying: Some(live.retrying as i64),
-                    dead_letters: Some(live.dead_letters as i64),
-                    blocked_keys: Some(live.blocked_keys as i64),
-                    owner: live.owner,
-                    last_failure: live.last_failure,
-                    next_probe: live.next_probe,
-                    ..DestinationStatus::default()
-                },
-                None => {
-                    let id = object.data["spec"]["id"].as_str().map_or_else(|| object.name_any(), String::from);
-                    DestinationStatus { id: Some(id), ..DestinationStatus::default() }
-                }
-            };
-            let notices = outcome.notices.iter().filter(|notice| notice.uid == uid);
-            updates.extend(self.update(Kind::Destination, object, json!(status), finding, notices));
+            let id = object.uid().and_then(|uid| outcome.ids.get(&uid)).map(String::as_str);
+            updates.extend(self.destination(object, outcome, troubles.remove(&id).unwrap_or_default()));
         }
-        for object in &view.settings {
-            if !is_the_settings(object, self.scope) {
-                let ignored =
-                    format!("only the DispatchSettings named default in the namespace {} counts", self.scope.namespace);
-                updates.extend(self.update(
-                    Kind::Settings,
-                    object,
-                    json!({}),
-                    &Reason::Ignored.because(ignored),
-                    [].iter(),
-                ));
-                continue;
-            }
-            let hub = &outcome.status;
-            let status = SettingsStatus {
-                hub_name: Some(hub.hub_name.clone()),
-                max_body_size: Some(hub.max_body_size as i64),
-                held: Some(hub.endpoint_queue.held as i64),
-                release_blocked_by: hub.endpoint_queue.release_blocked_by.clone(),
-                orphaned_queues: hub.orphaned_queues.iter().take(MOST_ORPHANS_LISTED).cloned().collect(),
-                ..SettingsStatus::default()
-            };
-            let notices = outcome.notices.iter().filter(|notice| notice.uid.is_empty());
-            updates.extend(self.update(Kind::Settings, object, json!(status), &outcome.settings, notices));
+        for object in view.settings.iter().filter(|object| !is_the_settings(object, self.scope)) {
+            updates.extend(self.ignored_settings(object));
         }
+        match view.settings.iter().find(|object| is_the_settings(object, self.scope)) {
+            Some(object) => updates.extend(self.settings(object, outcome, hub_troubles)),
+            None => self.announce_without_settings(&hub_troubles).await,
+        }
+
         let present: HashSet<_> =
             view.destinations.iter().chain(&view.settings).filter_map(|object| object.uid()).collect();
         self.written.retain(|uid, _| present.contains(uid));
         self.send(updates).await;
     }
 
-    /// The figures stay as they were last seen.
+    /// Says that NATS cannot be reached. The figures stay as they were last seen.
     pub(super) async fn report_outage(&mut self, view: &View, error: &waystation_queue::Error) {
-        let finding = Reason::NatsUnavailable.because(error);
-        let settings = view
-            .settings
-            .iter()
-            .filter(|object| is_the_settings(object, self.scope))
-            .map(|object| (Kind::Settings, object));
-        let objects = view.destinations.iter().map(|object| (Kind::Destination, object)).chain(settings);
-        let updates =
-            objects.filter_map(|(kind, object)| self.update(kind, object, self.last(object).0, &finding, [].iter()));
-        self.send(updates.collect()).await;
+        let finding = &Reason::NatsUnavailable.because(error);
+        let destinations = view.destinations.iter().map(|object| (Kind::Destination, object));
+        let settings = view.settings.iter().filter(|object| is_the_settings(object, self.scope));
+        let mut updates = Vec::new();
+        for (kind, object) in destinations.chain(settings.map(|object| (Kind::Settings, object))) {
+            let generation = object.metadata.generation;
+            let assessment = Assessment { figures: self.last_status(object), finding, troubles: None, generation };
+            updates.extend(self.update(kind, object, assessment, Vec::new()));
+        }
+        self.send(updates).await;
     }
 
-    /// The status as it stands, and how long ago this operator wrote it.
-    fn last(&self, object: &DynamicObject) -> (Value, Duration) {
-        match object.uid().and_then(|uid| self.written.get(&uid)) {
-            Some((status, at)) if at.elapsed() < FIGURES_EVERY => (status.clone(), at.elapsed()),
-            _ => (Value::Object(stored_status(object)), Duration::MAX),
-        }
-    }
-
-    fn update<'n>(
-        &self,
-        kind: Kind,
-        object: &Object,
-        mut status: Value,
-        finding: &Finding,
-        notices: impl Iterator<Item = &'n Notice>,
-    ) -> Option<Update> {
-        let (last, age) = self.last(object);
-        let before: Vec<Condition> = serde_json::from_value(last["conditions"].clone()).unwrap_or_default();
-        status["conditions"] = json!(conditions(finding, object.metadata.generation, &before));
-        status["observedGeneration"] = json!(object.metadata.generation);
-
-        let mut events: Vec<_> =
-            notices.map(|notice| (notice.reason.into(), notice.message.clone(), notice.is_warning)).collect();
-        let is_news = !before.iter().any(|condition| condition.reason == finding.reason.label());
-        let is_edited = last["observedGeneration"] != status["observedGeneration"];
-        if finding.reason != Reason::Progressing && (is_news || is_edited) {
-            let is_warning = finding.reason.is_stalled() || finding.reason == Reason::NatsUnavailable;
-            events.push((finding.reason.label(), finding.message.clone(), is_warning));
-        }
-        let [was, is] = [&last, &status].map(|status| serde_json::from_value::<State>(status["state"].clone()).ok());
-        let note = match is {
-            _ if was == is => None,
-            Some(State::Offline) => Some((
-                format!(
-                    "the destination is offline: {}",
-                    status["lastFailure"]["message"].as_str().unwrap_or_default()
-                ),
-                true,
-            )),
-            Some(State::Blocked) => Some((finding.message.clone(), true)),
-            Some(State::Suspended) => Some(("messages are queued, and none is sent".into(), false)),
-            Some(State::Online) if was.is_some() => Some(("the destination is online".into(), false)),
-            _ => None,
+    fn destination(&self, object: &Object, outcome: &Outcome, troubles: Vec<&Trouble>) -> Option<Update> {
+        let uid = object.uid().filter(|uid| !outcome.released.contains(uid))?;
+        let finding = outcome.findings.get(&uid)?;
+        let status = match outcome.holders.get(&uid).map(|&place| outcome.status.destinations[place].clone()) {
+            Some(live) => DestinationStatus {
+                id: Some(live.id),
+                state: live.state,
+                queued: self.length(object, "queued", live.queued),
+                retrying: self.length(object, "retrying", live.retrying),
+                dead_letters: self.length(object, "deadLetters", live.dead_letters),
+                blocked_keys: Some(live.blocked_keys as i64),
+                owner: live.owner,
+                last_failure: live.last_failure,
+                next_probe: live.next_probe,
+                ..DestinationStatus::default()
+            },
+            None => {
+                let id = object.data["spec"]["id"].as_str().map_or_else(|| object.name_any(), String::from);
+                DestinationStatus { id: Some(id), ..DestinationStatus::default() }
+            }
         };
-        events.extend(is.zip(note).map(|(state, (note, is_warning))| (format!("{state:?}"), note, is_warning)));
+        let generation = object.metadata.generation;
+        let assessment = Assessment { figures: json!(status), finding, troubles: Some(troubles), generation };
+        self.update(Kind::Destination, object, assessment, notices(outcome, &Owner::Destination(uid)))
+    }
 
-        let is_due = status != last && (is_news || is_edited || was != is || age >= FIGURES_EVERY);
-        (is_due || !events.is_empty()).then(|| Update {
-            kind,
-            object: object.clone(),
-            status: is_due.then_some(status),
-            events,
-        })
+    fn settings(&mut self, object: &Object, outcome: &Outcome, troubles: Vec<&Trouble>) -> Option<Update> {
+        self.announced.clear();
+        let hub = &outcome.status;
+        let status = SettingsStatus {
+            hub_name: Some(hub.hub_name.clone()),
+            max_body_size: Some(hub.max_body_size as i64),
+            held: self.length(object, "held", hub.endpoint_queue.held),
+            release_blocked_by: hub.endpoint_queue.release_blocked_by.clone(),
+            orphaned_queues: hub.orphaned_queues.iter().take(MOST_ORPHANS_LISTED).cloned().collect(),
+            ..SettingsStatus::default()
+        };
+        let generation = object.metadata.generation;
+        let finding = &outcome.settings;
+        let assessment = Assessment { figures: json!(status), finding, troubles: Some(troubles), generation };
+        self.update(Kind::Settings, object, assessment, notices(outcome, &Owner::Settings))
+    }
+
+    fn ignored_settings(&self, object: &Object) -> Option<Update> {
+        let namespace = &self.scope.namespace;
+        let finding = &Reason::Ignored
+            .because(format!("only the DispatchSettings named default in the namespace {namespace} counts"));
+        let generation = object.metadata.generation;
+        self.update(
+            Kind::Settings,
+            object,
+            Assessment { figures: json!({}), finding, troubles: None, generation },
+            Vec::new(),
+        )
+    }
+
+    /// Records the hub's troubles as Events about the settings, although those do not exist.
+    async fn announce_without_settings(&mut self, troubles: &[&Trouble]) {
+        let absent = DynamicObject::new(SETTINGS_NAME, &Kind::Settings.resource()).within(&self.scope.namespace);
+        let mut announced = HashSet::new();
+        for trouble in troubles {
+            let identity = conditions::identity(trouble);
+            if self.announced.contains(&identity)
+                || self.record(Kind::Settings, &absent, &conditions::event(trouble)).await.is_ok()
+            {
+                announced.insert(identity);
+            }
+        }
+        self.announced = announced;
+    }
+
+    /// A queue's length. While that is unknown the last one stays, since it is all that would tell of a loss.
+    fn length(&self, object: &DynamicObject, field: &str, now: Option<u64>) -> Option<i64> {
+        now.map(|length| length as i64).or_else(|| self.last_status(object)[field].as_i64())
+    }
+
+    fn written_lately(&self, object: &DynamicObject) -> Option<&Value> {
+        let (status, written_at) = self.written.get(&object.uid()?)?;
+        (written_at.elapsed() < FIGURES_INTERVAL).then_some(status)
+    }
+
+    fn last_status(&self, object: &DynamicObject) -> Value {
+        self.written_lately(object).unwrap_or(&object.data["status"]).clone()
+    }
+
+    /// What to write for a resource now, if anything.
+    fn update(&self, kind: Kind, object: &Object, assessment: Assessment<'_>, notices: Vec<Notice>) -> Option<Update> {
+        let last = self.last_status(object);
+        let Transition { status, events } = assessment.after(&last);
+        let outline = |status: &Value| {
+            let ready_reason = status["conditions"][0]["reason"].clone();
+            [ready_reason, status["observedGeneration"].clone(), status["state"].clone()]
+        };
+        let is_news = !events.is_empty() || outline(&status) != outline(&last);
+        let is_due = status != last && (is_news || self.written_lately(object).is_none());
+        let events = [notices, events].concat();
+        let is_needed = is_due || !events.is_empty();
+        is_needed.then(|| Update { kind, object: object.clone(), status: is_due.then_some(status), events })
     }
 
     async fn send(&mut self, updates: Vec<Update>) {
-        let writes: Vec<_> = updates.iter().map(|update| tokio::time::timeout(PAUSE * 5, self.write(update))).collect();
+        let writes: Vec<_> = updates.iter().map(|update| self.write(update)).collect();
         let outcomes: Vec<_> = futures::stream::iter(writes).buffered(AT_ONCE).collect().await;
         for (Update { object, status, .. }, outcome) in updates.into_iter().zip(outcomes) {
             match outcome {
-                Ok(Ok(())) => self.written.extend(object.uid().zip(status.map(|status| (status, Instant::now())))),
-                Ok(Err(kube::Error::Api(refusal))) if refusal.is_not_found() || refusal.is_conflict() => {}
-                Ok(Err(error)) => warn!(name = object.name_any(), %error, "cannot write status"),
-                Err(_) => warn!(name = object.name_any(), "the API server does not answer"),
+                Ok(()) => self.written.extend(object.uid().zip(status.map(|status| (status, Instant::now())))),
+                Err(error) if error.is_outdated() => {}
+                Err(error) => warn!(name = object.name_any(), %error, "cannot write status"),
             }
         }
     }
 
-    async fn write(&self, Update { kind, object, status, events }: &Update) -> kube::Result<()> {
-        let (resource, name) = (kind.resource(), object.name_any());
-        if let Some(status) = status {
-            let metadata = json!({"name": name, "uid": object.uid()});
-            let patch = json!({"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata, "status": status});
-            let api = kind.api(self.scope, &object.namespace().unwrap_or_default());
-            api.patch_status(&name, &PatchParams::apply("waystation").force(), &Patch::Apply(patch)).await?;
-        }
-        for (reason, note, is_warning) in events {
-            let type_ = if *is_warning { EventType::Warning } else { EventType::Normal };
-            let event = Event {
-                type_,
-                reason: reason.clone(),
-                note: Some(clip(note, 1000).into()),
-                action: "Reconcile".into(),
-                secondary: None,
-            };
-            // A recorder folds repeats by their reason and drops the new text, so each Event gets its own.
-            let recorder = Recorder::new(self.scope.client.clone(), self.reporter.clone());
-            if let Err(error) = recorder.publish(&event, &object.object_ref(&resource)).await {
-                warn!(name, %error, "cannot record an Event");
+    /// The Events go first. The status is what remembers that they have been recorded.
+    async fn write(&self, Update { kind, object, status, events }: &Update) -> Result<(), CallError> {
+        let name = object.name_any();
+        for notice in events {
+            match self.record(*kind, object, notice).await {
+                Ok(()) => {}
+                Err(CallError::Unanswered) => return Err(CallError::Unanswered),
+                Err(error) => warn!(name, %error, "cannot record an Event"),
             }
         }
+        let Some(status) = status else { return Ok(()) };
+        let resource = kind.resource();
+        let patch = Patch::Apply(json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": name, "uid": object.uid()},
+            "status": status,
+        }));
+        let api = kind.api(self.scope, &object.namespace().unwrap_or_default());
+        call(api.patch_status(&name, &PatchParams::apply("waystation").force(), &patch)).await?;
         Ok(())
+    }
+
+    async fn record(&self, kind: Kind, object: &DynamicObject, notice: &Notice) -> Result<(), CallError> {
+        let event = Event {
+            type_: if notice.is_warning { EventType::Warning } else { EventType::Normal },
+            reason: notice.reason.clone(),
+            note: Some(clip(&notice.message, LONGEST_MESSAGE).into()),
+            action: "Reconcile".into(),
+            secondary: None,
+        };
+        // A recorder folds repeats by their reason and drops the new text, so each Event gets its own.
+        let recorder = Recorder::new(self.scope.client.clone(), self.reporter.clone());
+        call(recorder.publish(&event, &object.object_ref(&kind.resource()))).await
     }
 }
 
-/// `Ready` is always there. `Reconciling` and `Stalled` are there only while they are true.
-fn conditions(finding: &Finding, generation: Option<i64>, before: &[Condition]) -> Vec<Condition> {
-    let condition = |type_: &str, holds: bool| {
-        let status = if holds { "True" } else { "False" };
-        let unchanged = before.iter().find(|old| old.type_ == type_ && old.status == status);
-        Condition {
-            type_: type_.into(),
-            status: status.into(),
-            reason: finding.reason.label(),
-            message: finding.message.clone(),
-            observed_generation: generation,
-            last_transition_time: unchanged
-                .map_or_else(|| Time(jiff::Timestamp::now()), |old| old.last_transition_time.clone()),
-        }
-    };
-    match finding.reason {
-        Reason::Ready => vec![condition("Ready", true)],
-        reason => vec![
-            condition("Ready", false),
-            condition(if reason.is_stalled() { "Stalled" } else { "Reconciling" }, true),
-        ],
-    }
+fn notices(outcome: &Outcome, about: &Owner) -> Vec<Notice> {
+    outcome.notices.iter().filter(|(owner, _)| owner == about).map(|(_, notice)| notice.clone()).collect()
 }

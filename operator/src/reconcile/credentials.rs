@@ -9,13 +9,13 @@ use waystation_crds::config::{Auth, DestinationConfig, Settings, signing_key};
 use waystation_crds::resource::{SecretRef, SenderScheme};
 use waystation_queue::{Credentials, SenderSecrets};
 
-use crate::kubernetes::SECRET_LABEL;
-use crate::resources::Resources;
+use crate::resources::{Resources, SECRET_LABEL};
 
 /// The published config carries every one of these, so each is bounded.
 const LARGEST_TOKEN: usize = 8 << 10;
 const LARGEST_PEM: usize = 256 << 10;
 
+/// The Secrets of one namespace.
 pub(crate) struct Secrets<'a> {
     pub resources: &'a Resources,
     pub namespace: &'a str,
@@ -33,10 +33,11 @@ impl Secrets<'_> {
         let SecretRef { name, key } = reference;
         let invalid = |cause: String| Invalid::new(format!("spec.{field}"), cause);
         let secret = self.resources.secrets.get(&(self.namespace.into(), name.clone())).ok_or_else(|| {
-            invalid(match self.resources.in_cluster {
-                true => format!("the Secret {name} is missing, or lacks the label {SECRET_LABEL}: \"true\""),
-                false => format!("the Secret {name} is missing"),
-            })
+            if self.resources.are_files() {
+                invalid(format!("the Secret {name} is missing"))
+            } else {
+                invalid(format!("the Secret {name} is missing, or lacks the label {SECRET_LABEL}: \"true\""))
+            }
         })?;
         let bytes = secret.get(key).ok_or_else(|| invalid(format!("the Secret {name} has no key {key}")))?;
         let value = match str::from_utf8(bytes).map(|text| text.trim_end_matches(['\r', '\n'])) {
@@ -70,7 +71,8 @@ impl Secrets<'_> {
     }
 
     fn identity(&self, name: &str) -> Result<(String, String), Invalid> {
-        let (field, entry) = ("tls.clientCertificateRef", |key: &str| SecretRef { name: name.into(), key: key.into() });
+        let field = "tls.clientCertificateRef";
+        let entry = |key: &str| SecretRef { name: name.into(), key: key.into() };
         let chain = self.certificates(field, &entry("tls.crt"))?;
         let key = self.read(field, &entry("tls.key"), LARGEST_PEM, |text| {
             PrivateKeyDer::from_pem_slice(text.as_bytes()).map(|_| text.to_owned()).or(Err("holds no PEM private key"))
@@ -105,7 +107,8 @@ impl Secrets<'_> {
 
     /// The senders' keys that can be read, and the first that cannot.
     pub(crate) fn senders(&self, settings: &Settings) -> (SenderSecrets, Option<Invalid>) {
-        let (mut secrets, mut problem) = (SenderSecrets::new(), None);
+        let mut secrets = SenderSecrets::new();
+        let mut problem = None;
         for (n, sender) in settings.senders.iter().enumerate() {
             for (k, reference) in sender.secret_refs.iter().enumerate() {
                 let field = format!("ingest.senders[{n}].secretRefs[{k}]");

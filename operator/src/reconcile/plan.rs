@@ -1,49 +1,65 @@
-//! What the config should be, given the resources and the last config. No I/O.
+//! Which resource holds each id, with which spec and which credentials.
 
 use std::collections::{BTreeMap, HashMap};
 
-use waystation_crds::config::{DestinationConfig, Settings};
-use waystation_crds::resource::{DeletionPolicy, DestinationSpec, SettingsSpec};
+use waystation_crds::config::{DestinationConfig, Flaw, Settings};
+use waystation_crds::resource::{DeletionPolicy, DestinationSpec};
 use waystation_crds::{DestinationId, Invalid};
-use waystation_queue::{Credentials, Entry, Sealed, Snapshot, Timestamp};
+use waystation_queue::{Credentials, Entry, SealingKey, Snapshot, Timestamp};
 
-use crate::Keys;
-use crate::reconcile::credentials::Secrets;
-use crate::resources::{Finding, Reason, Resource, Resources};
+use super::credentials::Secrets;
+use super::uptake::Uptake;
+use crate::finding::{Finding, Reason};
+use crate::resources::{Resource, Resources};
 
 const PURGING: &str = "its messages are being purged";
 const URL_LOST: &str = "the sealing key has changed, and the last good URL cannot be opened";
 
-pub(crate) struct Plan {
-    pub settings_spec: SettingsSpec,
-    pub settings: Settings,
-    pub senders: Option<Sealed>,
-    pub settings_finding: Option<Finding>,
-    /// In the order of their folded ids.
+/// The destinations that the config should have.
+#[derive(Default)]
+pub(super) struct Plan {
+    /// They are in the order of their folded ids.
     pub destinations: Vec<Planned>,
     /// What is wrong with a Destination, by uid.
     pub findings: HashMap<String, Finding>,
 }
 
-pub(crate) struct Planned {
+/// One destination of the next config.
+pub(super) struct Planned {
     /// Its `since` is still the previous entry's.
     pub entry: Entry,
     pub config: DestinationConfig,
+    /// The entry with the same id in the published config.
     pub previous: Option<Entry>,
 }
 
 impl Planned {
-    pub(crate) fn is_purging(&self) -> bool {
+    /// The published entry, left as it is.
+    pub(super) fn unchanged(previous: &Entry, settings: &Settings) -> Option<Self> {
+        let mut entry = previous.clone();
+        let config = entry.compile(settings).ok()?;
+        Some(Self { previous: Some(entry.clone()), entry, config })
+    }
+
+    pub(super) fn is_unchanged(&self) -> bool {
+        self.previous.as_ref() == Some(&self.entry)
+    }
+
+    pub(super) fn is_purging(&self) -> bool {
         self.entry.draining && self.config.deletion_policy == DeletionPolicy::Purge
     }
 }
 
-pub(crate) struct Planner<'a> {
+/// What a plan is made from.
+pub(super) struct Planner<'a> {
     pub resources: &'a Resources,
     pub previous: &'a Snapshot,
+    pub settings: &'a Settings,
+    pub uptake: &'a Uptake,
     /// The namespace that each set of existing streams belongs to, by folded id.
     pub stream_owners: &'a HashMap<String, String>,
-    pub keys: &'a Keys,
+    /// The dispatchers' sealing key.
+    pub key: &'a SealingKey,
     pub now: Timestamp,
 }
 
@@ -54,196 +70,213 @@ struct Claims<'a> {
     resources: Vec<&'a Resource<DestinationSpec>>,
 }
 
-pub(crate) fn id_of(entry: &Entry) -> Option<DestinationId> {
-    DestinationConfig::id_of(&entry.name, &entry.spec).ok()
+/// The flaws that are not yet in force. An expression that was in force before it was checked keeps running.
+pub(crate) fn new_flaws(config: &DestinationConfig, in_force: Option<&Entry>) -> Vec<Flaw> {
+    let criteria = in_force.iter().flat_map(|entry| entry.spec.include.iter().chain(&entry.spec.exclude).flatten());
+    let running: Vec<&str> = criteria.filter_map(|criterion| criterion.cel.as_deref()).collect();
+    config.flaws().into_iter().filter(|flaw| !running.contains(&flaw.expression.as_str())).collect()
 }
 
 impl Planner<'_> {
-    pub(crate) fn plan(&self) -> Plan {
-        let mut plan = self.settings();
+    pub(super) fn plan(&self) -> Plan {
+        let mut plan = Plan::default();
+        for (folded_id, claims) in self.claims(&mut plan) {
+            let Some(planned) = self.settle(&folded_id, &claims, &mut plan) else { continue };
+            let Planned { entry, config, .. } = &planned;
+            let id = config.id.as_str();
+            let taken = format!("the id {id:?} is held by the Destination {}/{}", entry.namespace, entry.name);
+            for loser in claims.resources.iter().filter(|resource| resource.uid != entry.uid) {
+                plan.findings.entry(loser.uid.clone()).or_insert_with(|| Reason::DuplicateId.because(&taken));
+            }
+            plan.destinations.push(planned);
+        }
+        plan
+    }
+
+    /// Groups the published entries and the resources by folded id.
+    fn claims(&self, plan: &mut Plan) -> BTreeMap<String, Claims<'_>> {
         let mut claims = BTreeMap::<String, Claims<'_>>::new();
         let mut held_ids = HashMap::new();
-        for (entry, id) in self.previous.destinations.iter().filter_map(|entry| Some((entry, id_of(entry)?))) {
+        for entry in &self.previous.destinations {
+            let Some(id) = entry.id() else { continue };
             claims.entry(id.folded().into()).or_default().previous = Some(entry);
             held_ids.insert(&entry.uid, id);
         }
         for resource in &self.resources.destinations {
             let held = held_ids.get(&resource.uid);
-            let id = resource
-                .spec
-                .as_ref()
-                .map_err(Invalid::clone)
-                .and_then(|spec| DestinationConfig::id_of(&resource.name, spec));
-            let id = id.and_then(|id| match held.filter(|held| **held != id) {
-                Some(held) => Err(Invalid::new(
-                    "spec.id",
-                    format!("cannot be changed from {:?}: create a new Destination instead", held.as_str()),
-                )),
-                None => Ok(id),
-            });
-            let id =
-                id.map_err(|invalid| plan.findings.insert(resource.uid.clone(), Reason::InvalidSpec.because(invalid)));
-            if let Some(id) = id.ok().or(held.cloned()) {
+            let id = match id_of(resource, held) {
+                Ok(id) => Some(id),
+                Err(invalid) => {
+                    plan.findings.insert(resource.uid.clone(), Reason::InvalidSpec.because(invalid));
+                    held.cloned()
+                }
+            };
+            if let Some(id) = id {
                 claims.entry(id.folded().into()).or_default().resources.push(resource);
             }
         }
-        for (folded, claims) in claims {
-            let planned = self.settle(&folded, &claims, &mut plan);
-            if let Some(Planned { entry, config, .. }) = &planned {
-                let taken = format!(
-                    "the id {:?} is held by the Destination {}/{}",
-                    config.id.as_str(),
-                    entry.namespace,
-                    entry.name
-                );
-                for loser in claims.resources.iter().filter(|resource| resource.uid != entry.uid) {
-                    plan.findings.entry(loser.uid.clone()).or_insert_with(|| Reason::DuplicateId.because(&taken));
-                }
-            }
-            plan.destinations.extend(planned);
-        }
-        plan
+        claims
     }
 
-    fn settings(&self) -> Plan {
-        let resource = self.resources.settings.as_ref().filter(|resource| !resource.deleting);
-        let given = resource.map_or_else(|| Ok(SettingsSpec::default()), |resource| resource.spec.clone());
-        let (settings_spec, settings, invalid) = match given.and_then(|spec| Ok((Settings::compile(&spec)?, spec))) {
-            Ok((settings, spec)) => (spec, settings, None),
-            Err(invalid) => {
-                let last_good = &self.previous.settings;
-                (last_good.clone(), Settings::compile(last_good).unwrap_or_default(), Some(invalid))
-            }
-        };
-        let namespace = resource.map_or("", |resource| &resource.namespace);
-        let (secrets, unreadable) = Secrets { resources: self.resources, namespace }.senders(&settings);
-        let finding = invalid
-            .map(|e| Reason::InvalidSpec.because(e))
-            .or(unreadable.map(|e| Reason::SecretUnavailable.because(e)));
-        Plan {
-            senders: (!secrets.is_empty()).then(|| self.keys.ingest.seal(Snapshot::SENDERS, &secrets)),
-            settings_spec,
-            settings,
-            settings_finding: finding,
-            destinations: Vec::new(),
-            findings: HashMap::new(),
-        }
-    }
-
-    /// Decides who holds an id, and with which spec.
-    fn settle(&self, folded: &str, claims: &Claims<'_>, plan: &mut Plan) -> Option<Planned> {
-        let Claims { previous, resources } = claims;
-        if let Some(entry) = previous.filter(|entry| self.resources.unread.contains(&entry.namespace)) {
-            let config = DestinationConfig::compile(&entry.namespace, &entry.name, &entry.spec, &plan.settings).ok()?;
-            return Some(Planned { entry: entry.clone(), config, previous: Some(entry.clone()) });
-        }
-        let holder = previous.and_then(|entry| resources.iter().find(|resource| resource.uid == entry.uid));
-        if holder.is_none_or(|holder| holder.deleting) {
-            let namespace = previous.map(|entry| &entry.namespace).or(self.stream_owners.get(folded));
-            for resource in resources.iter().filter(|resource| !resource.deleting) {
-                match namespace.filter(|namespace| **namespace != resource.namespace) {
-                    Some(_) if holder.is_some() => {}
-                    Some(namespace) => {
-                        let cause = format!(
-                            "queues with this id belong to the namespace {namespace}: purge them, or use another id"
-                        );
-                        plan.findings.insert(resource.uid.clone(), Reason::QueuesOwnedElsewhere.because(cause));
-                    }
-                    None => {
-                        if let Some(planned) = self.by_spec(resource, *previous, plan) {
-                            return Some(planned);
-                        }
-                    }
-                }
-            }
-        }
+    /// Decides who holds an id, and with which spec. `None` leaves the id out of the config.
+    fn settle(&self, folded_id: &str, claims: &Claims<'_>, plan: &mut Plan) -> Option<Planned> {
+        let Some(previous) = claims.previous else { return self.by_successor(folded_id, claims, plan) };
+        let holder = claims.resources.iter().find(|resource| resource.uid == previous.uid);
+        let is_gone = self.resources.are_files() || self.resources.gone.contains(&previous.uid);
         match holder {
-            Some(holder) => {
-                self.by_spec(holder, *previous, plan).or_else(|| self.by_last_good((*previous)?, holder.deleting, plan))
+            Some(_) if self.resources.unread.contains(&previous.namespace) => {
+                Planned::unchanged(previous, self.settings)
             }
-            None if self.resources.in_cluster => None,
-            None => self.by_last_good((*previous)?, true, plan),
+            Some(holder) if holder.deleting => {
+                self.by_successor(folded_id, claims, plan).or_else(|| self.by_holder(holder, previous, plan))
+            }
+            Some(holder) => self.by_holder(holder, previous, plan),
+            // Only the API server's word removes a destination. Its absence from a cache proves nothing.
+            None if !is_gone => {
+                let waiting = format!("waiting for the API server to confirm that {} is gone", previous.name);
+                for resource in claims.resources.iter().filter(|resource| resource.namespace == previous.namespace) {
+                    plan.findings.entry(resource.uid.clone()).or_insert_with(|| Reason::Progressing.because(&waiting));
+                }
+                Planned::unchanged(previous, self.settings)
+            }
+            None if self.resources.are_files() => {
+                self.by_successor(folded_id, claims, plan).or_else(|| self.removed_from_files(previous, plan))
+            }
+            None => self.by_successor(folded_id, claims, plan),
         }
     }
 
+    /// Gives a free id to the oldest valid resource that may have it. Queues never pass to another namespace.
+    fn by_successor(&self, folded_id: &str, claims: &Claims<'_>, plan: &mut Plan) -> Option<Planned> {
+        let Claims { previous, resources } = claims;
+        let owning_namespace = previous.map(|entry| &entry.namespace).or(self.stream_owners.get(folded_id));
+        let is_still_held = previous.is_some_and(|entry| resources.iter().any(|resource| resource.uid == entry.uid));
+        for resource in resources.iter().filter(|resource| !resource.deleting) {
+            match owning_namespace.filter(|namespace| **namespace != resource.namespace) {
+                None => {
+                    if let Some(planned) = self.by_spec(resource, *previous, plan) {
+                        return Some(planned);
+                    }
+                }
+                // The caller reports it as a duplicate.
+                Some(_) if is_still_held => {}
+                Some(namespace) => {
+                    let cause = format!(
+                        "queues with this id belong to the namespace {namespace}: purge them, or use another id"
+                    );
+                    plan.findings.insert(resource.uid.clone(), Reason::QueuesOwnedElsewhere.because(cause));
+                }
+            }
+        }
+        None
+    }
+
+    fn by_holder(&self, holder: &Resource<DestinationSpec>, previous: &Entry, plan: &mut Plan) -> Option<Planned> {
+        self.by_spec(holder, Some(previous), plan).or_else(|| {
+            let mut planned = Planned::unchanged(previous, self.settings)?;
+            planned.entry.draining = holder.deleting;
+            Some(self.with_fresh_secrets(planned, plan))
+        })
+    }
+
+    /// Plans a resource's own spec. If that cannot be put in force, it notes why.
     fn by_spec(
         &self,
         resource: &Resource<DestinationSpec>,
         previous: Option<&Entry>,
         plan: &mut Plan,
     ) -> Option<Planned> {
-        let Resource { namespace, name, uid, deleting, spec } = resource.clone();
-        let mut spec =
-            spec.ok().filter(|_| plan.findings.get(&uid).is_none_or(|found| found.reason != Reason::InvalidSpec))?;
-        let config = DestinationConfig::compile(&namespace, &name, &spec, &plan.settings);
-        let config =
-            config.map_err(|invalid| plan.findings.insert(uid.clone(), Reason::InvalidSpec.because(invalid))).ok()?;
-        let public_url = config.public_url();
-        let secret_url = (config.url.as_str() != public_url).then(|| config.url.to_string());
+        if plan.findings.get(&resource.uid).is_some_and(|finding| finding.reason == Reason::InvalidSpec) {
+            return None;
+        }
+        match self.admit(resource, previous) {
+            Ok(planned) => {
+                let has_secret_url = planned.config.url.as_str() != planned.config.public_url();
+                let secret_url = has_secret_url.then(|| planned.config.url.to_string());
+                Some(self.seal(planned, secret_url, plan))
+            }
+            Err(finding) => {
+                plan.findings.insert(resource.uid.clone(), finding);
+                None
+            }
+        }
+    }
+
+    /// Makes an entry of a resource, if its spec is valid and every pod would understand it.
+    fn admit(&self, resource: &Resource<DestinationSpec>, previous: Option<&Entry>) -> Result<Planned, Finding> {
+        let Resource { namespace, name, uid, deleting, spec, .. } = resource.clone();
+        let invalid = |invalid: Invalid| Reason::InvalidSpec.because(invalid);
+        let mut spec = spec.map_err(invalid)?;
+        let config = DestinationConfig::compile(&namespace, &name, &spec, self.settings).map_err(invalid)?;
+        if let Some(flaw) = new_flaws(&config, previous).into_iter().next() {
+            return Err(invalid(flaw.invalid));
+        }
+
+        // The published spec has only the public part of the URL, and the pods must be able to compile that too.
         match &mut spec.service_ref {
             Some(service) => service.path = service.path.as_ref().map(|_| config.url.path().into()),
-            None => spec.url = Some(public_url),
+            None => spec.url = Some(config.public_url()),
         }
-        // One entry that the pods could not compile would stop them all.
-        let published = DestinationConfig::compile(&namespace, &name, &spec, &plan.settings);
-        published.map_err(|invalid| plan.findings.insert(uid.clone(), Reason::InvalidSpec.because(invalid))).ok()?;
-        let entry = Entry { namespace, name, uid, spec, draining: deleting, ..Entry::default() };
-        Some(self.seal(entry, config, secret_url, previous, plan))
+        DestinationConfig::compile(&namespace, &name, &spec, self.settings).map_err(invalid)?;
+
+        if previous.is_none_or(|previous| previous.spec != spec) {
+            self.uptake.check_level(config.feature_level())?;
+        }
+        let level = Entry::stored_level(config.feature_level());
+        let entry = Entry { namespace, name, uid, spec, level, draining: deleting, ..Entry::default() };
+        Ok(Planned { entry, config, previous: previous.cloned() })
     }
 
-    /// Keeps the previous spec running. Its Secrets are still read afresh.
-    fn by_last_good(&self, previous: &Entry, draining: bool, plan: &mut Plan) -> Option<Planned> {
-        let config =
-            DestinationConfig::compile(&previous.namespace, &previous.name, &previous.spec, &plan.settings).ok()?;
-        let entry = Entry { draining, ..previous.clone() };
-        let opened = previous
-            .credentials
-            .as_ref()
-            .map(|sealed| self.keys.dispatcher.open::<Credentials>(&Credentials::context(&config), sealed));
-        let is_removed = draining && !self.resources.in_cluster && config.deletion_policy == DeletionPolicy::Block;
-        match opened {
-            Some(None) => Some(Planned {
-                entry: Entry { withheld: Some(URL_LOST.into()), ..entry },
-                config,
-                previous: Some(previous.clone()),
-            }),
-            // Its Secrets have likely been removed with it, and it still has to drain.
-            _ if is_removed && previous.withheld.is_none() => {
-                Some(Planned { entry, config, previous: Some(previous.clone()) })
-            }
-            opened => {
-                Some(self.seal(entry, config, opened.flatten().and_then(|opened| opened.url), Some(previous), plan))
-            }
+    /// A destination that has been taken out of the files drains.
+    fn removed_from_files(&self, previous: &Entry, plan: &mut Plan) -> Option<Planned> {
+        let mut planned = Planned::unchanged(previous, self.settings)?;
+        planned.entry.draining = true;
+        // Its Secrets have likely been removed with it, so it keeps the credentials that it has.
+        let keeps_credentials = !planned.is_purging() && previous.withheld.is_none() && self.open(&planned).is_some();
+        Some(if keeps_credentials { planned } else { self.with_fresh_secrets(planned, plan) })
+    }
+
+    /// An entry's credentials, unless they were sealed with another key.
+    fn open(&self, planned: &Planned) -> Option<Credentials> {
+        match &planned.entry.credentials {
+            Some(sealed) => self.key.open(&Credentials::context(&planned.config), sealed),
+            None => Some(Credentials::default()),
         }
     }
 
-    fn seal(
-        &self,
-        entry: Entry,
-        config: DestinationConfig,
-        url: Option<String>,
-        previous: Option<&Entry>,
-        plan: &mut Plan,
-    ) -> Planned {
-        let secrets = Secrets { resources: self.resources, namespace: &entry.namespace };
-        let (credentials, withheld) = match secrets.complete(&config, url.clone()) {
-            Ok(credentials) => (credentials, None),
-            Err(invalid) => {
-                plan.findings.entry(entry.uid.clone()).or_insert_with(|| Reason::SecretUnavailable.because(&invalid));
-                (Credentials { url, ..Credentials::default() }, Some(invalid.to_string()))
-            }
+    /// Keeps the last good spec running, and reads its Secrets again.
+    fn with_fresh_secrets(&self, mut planned: Planned, plan: &mut Plan) -> Planned {
+        if planned.entry.not_understood.is_some() {
+            return planned;
+        }
+        let Some(credentials) = self.open(&planned) else {
+            planned.entry.withheld = Some(URL_LOST.into());
+            return planned;
         };
-        let credentials = (credentials != Credentials::default())
-            .then(|| self.keys.dispatcher.seal(&Credentials::context(&config), &credentials));
-        let target =
-            |entry: &Entry| (entry.spec.url.clone(), entry.spec.service_ref.clone(), entry.credentials.clone());
-        let mut planned =
-            Planned { entry: Entry { credentials, withheld, ..entry }, config, previous: previous.cloned() };
-        if let Some(previous) = previous {
-            planned.entry.since = previous.since;
-            planned.entry.retargeted =
-                if target(previous) == target(&planned.entry) { previous.retargeted } else { self.now };
+        self.seal(planned, credentials.url, plan)
+    }
+
+    /// Reads the destination's Secrets, and seals them with the secret part of its URL.
+    fn seal(&self, planned: Planned, secret_url: Option<String>, plan: &mut Plan) -> Planned {
+        let Planned { mut entry, config, previous } = planned;
+        let secrets = Secrets { resources: self.resources, namespace: &entry.namespace };
+        let read = secrets.complete(&config, secret_url.clone());
+        entry.withheld = read.as_ref().err().map(Invalid::to_string);
+        if let Some(cause) = &entry.withheld {
+            plan.findings.entry(entry.uid.clone()).or_insert_with(|| Reason::SecretUnavailable.because(cause));
         }
+        let credentials = read.unwrap_or(Credentials { url: secret_url, ..Credentials::default() });
+        let has_credentials = credentials != Credentials::default();
+        entry.credentials = has_credentials.then(|| self.key.seal(&Credentials::context(&config), &credentials));
+
+        if let Some(previous) = &previous {
+            let has_same_target = previous.spec.url == entry.spec.url
+                && previous.spec.service_ref == entry.spec.service_ref
+                && previous.credentials == entry.credentials;
+            entry.since = previous.since;
+            entry.retargeted = if has_same_target { previous.retargeted } else { self.now };
+        }
+        let mut planned = Planned { entry, config, previous };
         if planned.is_purging() {
             planned.entry.withheld = Some(PURGING.into());
         }
@@ -251,58 +284,14 @@ impl Planner<'_> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn resource(namespace: &str, name: &str, spec: serde_json::Value) -> Resource<DestinationSpec> {
-        let spec = Ok(serde_json::from_value(spec).unwrap());
-        Resource { namespace: namespace.into(), name: name.into(), uid: name.into(), deleting: false, spec }
-    }
-
-    /// Plans each list of resources in turn, and returns the last plan.
-    fn after(steps: Vec<Vec<Resource<DestinationSpec>>>) -> Plan {
-        let key = || waystation_queue::SealingKey::new(&[b'k'; 32]).unwrap();
-        let (keys, mut previous, mut plan) = (Keys { ingest: key(), dispatcher: key() }, Snapshot::default(), None);
-        for (n, destinations) in steps.into_iter().enumerate() {
-            let resources = Resources { destinations, in_cluster: true, ..Resources::default() };
-            let (stream_owners, now) = (&HashMap::new(), Timestamp(n as u64));
-            let made = Planner { resources: &resources, previous: &previous, stream_owners, keys: &keys, now }.plan();
-            previous.destinations = made.destinations.iter().map(|planned| planned.entry.clone()).collect();
-            plan = Some(made);
+/// The id that a resource asks for, which must be the one that it holds, if it holds one.
+fn id_of(resource: &Resource<DestinationSpec>, held: Option<&DestinationId>) -> Result<DestinationId, Invalid> {
+    let id = DestinationConfig::id_of(&resource.name, resource.spec.as_ref().map_err(Invalid::clone)?)?;
+    match held {
+        Some(held) if *held != id => {
+            let cause = format!("cannot be changed from {:?}: create a new Destination instead", held.as_str());
+            Err(Invalid::new("spec.id", cause))
         }
-        plan.unwrap()
-    }
-
-    #[test]
-    fn the_holder_keeps_its_id_until_a_successor_in_its_namespace_takes_over() {
-        let named = |namespace, name| resource(namespace, name, serde_json::json!({"id": "X", "url": "http://h"}));
-        let (holder, stranger, heir) = (named("a", "holder"), named("b", "stranger"), named("a", "heir"));
-        let plan = after(vec![vec![holder.clone()], vec![heir.clone(), holder.clone()]]);
-        assert_eq!((&*plan.destinations[0].entry.uid, plan.findings["heir"].reason), ("holder", Reason::DuplicateId));
-        let plan = after(vec![vec![holder.clone()], vec![Resource { deleting: true, ..holder }, stranger, heir]]);
-        assert_eq!((&*plan.destinations[0].entry.uid, plan.destinations[0].entry.draining), ("heir", false));
-        assert_eq!(plan.findings["stranger"].reason, Reason::DuplicateId);
-    }
-
-    #[test]
-    fn an_id_cannot_be_changed() {
-        let with_id = |id| vec![resource("a", "d", serde_json::json!({"id": id, "url": "http://h"}))];
-        let plan = after(vec![with_id("old"), with_id("new")]);
-        assert_eq!((plan.destinations.len(), plan.destinations[0].config.id.as_str()), (1, "old"));
-        assert!(
-            !plan.destinations[0].entry.draining
-                && plan.findings["d"].message.starts_with("spec.id: cannot be changed")
-        );
-    }
-
-    #[test]
-    fn a_bad_edit_changes_nothing_and_no_credential_is_in_clear() {
-        let good = resource("a", "d", serde_json::json!({"url": "http://u:hunter2@h/?k=hunter2"}));
-        let bad = resource("a", "d", serde_json::json!({"url": "http://other", "timeout": "soon"}));
-        let plan = after(vec![vec![good], vec![bad]]);
-        assert_eq!(Some(&plan.destinations[0].entry), plan.destinations[0].previous.as_ref());
-        assert!(plan.findings["d"].message.starts_with("spec.timeout"));
-        assert!(!serde_json::to_string(&plan.destinations[0].entry).unwrap().contains("hunter2"));
+        _ => Ok(id),
     }
 }

@@ -7,88 +7,53 @@
 //! | `report.<hash>` | the owner, on change | [`Report`] |
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::time::Duration;
 
-use async_nats::Subscriber;
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use crate::jetstream::key_value::{Bucket, Slot, nudged};
-use crate::{Error, Nats, PRESENCE, Report, Timestamp};
+use super::presence::{PRESENCE, Presence};
+use super::report::{LastReport, Report};
+use crate::jetstream::connection::Nats;
+use crate::jetstream::error::Error;
+use crate::jetstream::key_value::{Bucket, NO_REVISION, Nudges, Slot};
+use crate::jetstream::time::Timestamp;
+use crate::store::layout::state_bucket;
 
 /// How long the mark of a deleted key stays, for readers to see it.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Ingest,
-    Dispatcher,
-}
-
-impl Role {
-    pub fn label(self) -> &'static str {
-        ["ingest", "dispatcher"][self as usize]
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Presence {
-    pub role: Role,
-    pub name: String,
-    /// The oldest config that the pod still acts on.
-    pub generation: u64,
-    /// How long after this was written the pod may be taken for dead.
-    pub lease_millis: u64,
-    /// It is shutting down, and wants no more queues.
-    pub leaving: bool,
-    /// How long ago this was written, by NATS's clock.
-    #[serde(skip)]
-    pub age: Duration,
-}
-
-impl Presence {
-    pub fn has_lapsed(&self) -> bool {
-        self.age > Duration::from_millis(self.lease_millis)
-    }
-}
-
-pub(crate) fn encode(value: &impl Serialize) -> Bytes {
-    serde_json::json!(value).to_string().into()
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(slot: &Slot) -> Option<T> {
-    serde_json::from_slice(&slot.value).ok()
-}
-
 /// A copy of the state bucket, as of the last [`ClusterState::refresh`].
 pub struct ClusterState {
     bucket: Bucket,
-    nudges: Subscriber,
+    nudges: Nudges,
     slots: BTreeMap<String, Slot>,
+    /// The last sequence that has been read.
     cursor: u64,
     /// NATS's clock, so that no two pods' clocks are ever compared.
     now: Timestamp,
 }
 
 impl ClusterState {
+    /// An empty copy.
     pub async fn new(nats: &Nats) -> Result<Self, Error> {
-        let bucket = Bucket::state(nats);
+        let bucket = state_bucket(nats);
         Ok(Self { nudges: bucket.nudges().await?, bucket, slots: BTreeMap::new(), cursor: 0, now: Timestamp(0) })
     }
 
     /// Returns when someone has made a change that should not wait for the next look.
     pub async fn nudged(&mut self) {
-        nudged(&mut self.nudges).await;
+        self.nudges.next().await;
     }
 
+    /// Reads what has been written since the last time.
     pub async fn refresh(&mut self) -> Result<(), Error> {
         let info = self.bucket.stream.info().await?;
-        // Keys have gone without a trace: old marks were swept, or the bucket was made again.
-        if info.last().sequence < self.cursor || (info.messages() as usize) < self.slots.len() {
-            (self.slots, self.cursor) = (BTreeMap::new(), 0);
+        // Keys go without a trace when old marks are swept, or when the bucket is made again.
+        let keys_have_vanished = info.last().sequence < self.cursor || (info.messages() as usize) < self.slots.len();
+        if keys_have_vanished {
+            self.slots.clear();
+            self.cursor = 0;
         }
         while info.last().sequence > 0
             && let Some((key, slot)) = self.bucket.next(self.cursor + 1).await?
@@ -96,76 +61,101 @@ impl ClusterState {
             self.cursor = slot.position.sequence;
             self.slots.insert(key, slot);
         }
-        self.now = info.ts;
+        self.now = info.now;
         Ok(())
+    }
+
+    /// A key's value, unless it has been deleted.
+    fn live(&self, key: &str) -> Option<&Slot> {
+        self.slots.get(key).filter(|slot| !slot.value.is_empty())
     }
 
     /// Every pod that has a key, by id.
     pub fn pods(&self) -> impl Iterator<Item = (&str, Presence)> {
-        let keys = self.slots.range::<str, _>((std::ops::Bound::Included("pod."), std::ops::Bound::Unbounded));
+        let keys = self.slots.range::<str, _>((Bound::Included("pod."), Bound::Unbounded));
         keys.map_while(|(key, _)| key.strip_prefix("pod.")).filter_map(|id| Some((id, self.pod(id)?)))
     }
 
+    /// The last heartbeat of the pod with this id.
     pub fn pod(&self, id: &str) -> Option<Presence> {
-        let slot = self.slots.get(&format!("pod.{id}"))?;
-        Some(Presence { age: self.now.since(slot.position.stored), ..decode(slot)? })
+        let slot = self.live(&format!("pod.{id}"))?;
+        Some(Presence::read(id, &slot.value, self.now.since(slot.position.stored)))
     }
 
     /// The id of the pod that owns the queues with this hash.
     pub fn owner(&self, hash: &str) -> Option<&str> {
-        let pod = str::from_utf8(&self.slots.get(&format!("owner.{hash}"))?.value).ok()?;
-        self.slots.get(&format!("pod.{pod}")).is_some_and(|slot| !slot.value.is_empty()).then_some(pod)
+        let pod = str::from_utf8(&self.live(&format!("owner.{hash}"))?.value).ok()?;
+        self.live(&format!("pod.{pod}")).map(|_| pod)
     }
 
+    /// What the owner of the queues with this hash last said about them. One that cannot be read says so.
     pub fn report(&self, hash: &str) -> Report {
-        self.slots.get(&format!("report.{hash}")).and_then(decode).unwrap_or_default()
+        let Some(slot) = self.live(&format!("report.{hash}")) else { return Report::default() };
+        match Report::read(&slot.value, slot.position.stored) {
+            LastReport::Found { report, .. } => report,
+            LastReport::Absent => Report::default(),
+            LastReport::Unreadable(error) => {
+                Report { blocked: Some(format!("the owner's report cannot be read: {error}")), ..Report::default() }
+            }
+        }
     }
 
     /// Writes a key unless it has changed since the last refresh.
-    async fn swap(&self, key: String, value: Bytes) -> Result<(), Error> {
-        let revision = self.slots.get(&key).map_or(0, |slot| slot.position.sequence);
-        match self.bucket.put(&key, value.clone(), Some(revision)).await {
-            // The mark of a deletion may have been swept since.
-            Err(Error::Conflict) if revision > 0 && !value.is_empty() => self.bucket.put(&key, value, Some(0)).await,
-            other => other,
+    async fn swap(&self, key: &str, value: Bytes) -> Result<(), Error> {
+        let revision = self.slots.get(key).map_or(NO_REVISION, |slot| slot.position.sequence);
+        let mut stored = self.bucket.put(key, value.clone(), Some(revision)).await;
+        // The mark of a deletion may have been swept since.
+        if stored == Err(Error::Conflict) && revision != NO_REVISION && !value.is_empty() {
+            stored = self.bucket.put(key, value, Some(NO_REVISION)).await;
         }
-        .map(drop)
+        stored.map(drop)
     }
 
     /// Ends a silent pod's lease, unless it has just renewed it. Its next renewal then fails.
     pub async fn revoke(&self, pod: &str) -> Result<(), Error> {
-        self.swap(format!("pod.{pod}"), Bytes::new()).await
+        self.swap(&format!("pod.{pod}"), Bytes::new()).await
     }
 
+    /// Makes a pod the owner of the queues with this hash, unless their owner has changed since the last refresh.
     pub async fn claim(&self, hash: &str, pod: &str) -> Result<(), Error> {
-        self.swap(format!("owner.{hash}"), pod.to_owned().into()).await
+        self.swap(&format!("owner.{hash}"), pod.to_owned().into()).await
     }
 
+    /// Leaves the queues with this hash without an owner.
     pub async fn release(&self, hash: &str) -> Result<(), Error> {
-        self.swap(format!("owner.{hash}"), Bytes::new()).await?;
+        self.swap(&format!("owner.{hash}"), Bytes::new()).await?;
         self.bucket.nudge().await;
         Ok(())
     }
 
-    /// Deletes the keys of dead pods, and those of queues for which `is_live` is false.
-    pub async fn sweep(&mut self, is_live: impl Fn(&str) -> bool) -> Result<(), Error> {
-        let mut swept = Vec::new();
-        for (key, slot) in &self.slots {
-            let age = self.now.since(slot.position.stored);
-            match key.split_once('.').unwrap_or_default() {
-                _ if slot.value.is_empty() && age > TOMBSTONE_LIFE => {
-                    self.bucket.stream.remove(slot.position, None).await?;
-                    swept.push(key.clone());
-                }
-                _ if slot.value.is_empty() => {}
-                ("pod", id) if age > PRESENCE && self.pod(id).is_none_or(|pod| pod.has_lapsed()) => {
-                    self.revoke(id).await?;
-                }
-                ("owner" | "report", hash) if !is_live(hash) => self.swap(key.clone(), Bytes::new()).await?,
-                _ => {}
+    /// Deletes the keys of the pods that have been silent for too long.
+    pub async fn sweep_pods(&self) -> Result<(), Error> {
+        for (id, pod) in self.pods() {
+            if pod.age > PRESENCE && pod.has_lapsed() {
+                self.revoke(id).await?;
             }
         }
-        swept.iter().for_each(|key| _ = self.slots.remove(key));
+        Ok(())
+    }
+
+    /// Deletes the keys of the queues for whose hash `is_wanted` is false, and the old marks of deleted keys.
+    pub async fn sweep_queues(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let mut removed = Vec::new();
+        for (key, slot) in &self.slots {
+            if slot.value.is_empty() {
+                if self.now.since(slot.position.stored) > TOMBSTONE_LIFE {
+                    self.bucket.stream.remove(slot.position, None).await?;
+                    removed.push(key.clone());
+                }
+            } else if let Some(("owner" | "report", hash)) = key.split_once('.')
+                && !is_wanted(hash)
+            {
+                self.swap(key, Bytes::new()).await?;
+            }
+        }
+        for key in removed {
+            self.slots.remove(&key);
+        }
         Ok(())
     }
 }

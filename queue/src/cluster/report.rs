@@ -3,8 +3,11 @@
 use serde::{Deserialize, Serialize};
 use waystation_crds::resource::LastFailure;
 
-use crate::jetstream::key_value::Bucket;
-use crate::{Error, Queues, Timestamp};
+use crate::jetstream::connection::encode;
+use crate::jetstream::error::Error;
+use crate::jetstream::time::Timestamp;
+use crate::store::layout::state_bucket;
+use crate::store::queues::Queues;
 
 /// A worker's state, for status and for the next owner.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,18 +56,17 @@ pub enum LastReport {
 impl Report {
     /// Reads the report that was last saved for these queues.
     pub async fn load(queues: &Queues) -> Result<LastReport, Error> {
-        let slot = Bucket::state(queues.nats()).get(&key(queues)).await?;
+        let slot = state_bucket(queues.nats()).get(&key(queues)).await?;
         Ok(slot.map_or(LastReport::Absent, |slot| Self::read(&slot.value, slot.position.stored)))
     }
 
     /// Replaces the report of these queues.
     pub async fn save(&self, queues: &Queues) -> Result<(), Error> {
-        let value = serde_json::json!(self).to_string();
-        Bucket::state(queues.nats()).put(&key(queues), value.into(), None).await?;
+        state_bucket(queues.nats()).put(&key(queues), encode(self), None).await?;
         Ok(())
     }
 
-    fn read(value: &[u8], saved_at: Timestamp) -> LastReport {
+    pub(super) fn read(value: &[u8], saved_at: Timestamp) -> LastReport {
         // An empty value marks a deleted key.
         if value.is_empty() {
             return LastReport::Absent;

@@ -1,44 +1,79 @@
 //! The published config, compiled for one pod.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use waystation_crds::Invalid;
-use waystation_crds::config::{DestinationConfig, Settings};
+use waystation_crds::config::Settings;
 
-use super::route::{Incoming, MessageRouter, Wanted};
-use crate::{Credentials, Entry, Envelope, Hold, Nats, Queues, Role, SealingKey, SenderSecrets, Snapshot, metrics};
+use super::credentials::SenderSecrets;
+use super::route::{Busy, Decision, Incoming, MessageRouter, Wanted};
+use super::seal::SealingKey;
+use super::snapshot::{Hold, Snapshot};
+use super::target::{Compiler, Destined, Target};
+use crate::cluster::trouble::{Kind, Troubles};
+use crate::jetstream::connection::Nats;
+use crate::metrics::{self, Dropped};
+use crate::role::Role;
+use crate::store::envelope::Envelope;
+use crate::store::queues::ENDPOINT;
 
-const LOCKED: &str = "this pod's sealing key is missing or is not the operator's: check --key-dir";
-
+/// The config that a pod runs by.
 pub struct Config {
+    /// Grows with each change.
     pub generation: u64,
-    pub settings: Settings,
+    /// The settings, with their defaults filled in.
+    pub settings: Arc<Settings>,
+    /// The hub's name in `Via`.
     pub hub_name: String,
+    /// Why ingest must refuse every message, if it must.
+    pub closed: Option<String>,
+    /// Whether new messages are held.
     pub hold: Hold,
     /// Every destination, the draining ones too.
     pub targets: Vec<Arc<Target>>,
-    /// Empty in a dispatcher pod.
+    /// The senders' keys. A dispatcher pod has none.
     pub senders: SenderSecrets,
     /// Something that this pod needs could not be unsealed.
     pub(crate) locked: bool,
+    /// Why this pod cannot read the settings, if it cannot.
+    pub(crate) not_understood: Option<String>,
+    /// It has a route for each of `routed`, and then one for each of `queueless`.
     router: MessageRouter,
-    /// The targets that get new messages, in the router's order.
     routed: Vec<Arc<Target>>,
+    /// The ids of the Destinations that have no queues.
+    queueless: Vec<Arc<str>>,
+    troubles: Troubles,
 }
 
-pub struct Target {
-    pub config: Arc<DestinationConfig>,
-    pub entry: Entry,
-    pub queues: Queues,
-    /// What to send with, or why nothing may be sent. An ingest pod has no credentials.
-    pub credentials: Result<Credentials, String>,
-}
-
+/// Where a message goes.
 #[derive(Default)]
 pub struct Routed {
-    /// Each matching destination, and the message's ordering key there.
-    pub copies: Vec<(Arc<Target>, Option<u128>)>,
+    /// The destinations that get a copy.
+    pub copies: Vec<Destined>,
+    /// The sender's own key for the message.
     pub idempotency_key: Option<String>,
+    /// The Destinations that would get a copy if they had queues.
+    pub missed: Missed,
+}
+
+/// The ids of the Destinations that miss a message.
+#[derive(Default)]
+pub struct Missed(Vec<Arc<str>>);
+
+impl Missed {
+    /// Whether no Destination misses the message.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Counts the message as dropped for each of them. Call it once the message will not be routed again.
+    pub fn count(&self, troubles: &Troubles) {
+        for id in &self.0 {
+            metrics::dropped(id, Dropped::NoQueue, 1);
+            troubles.note(Kind::NoQueue, id, "");
+        }
+    }
 }
 
 impl Config {
@@ -47,37 +82,53 @@ impl Config {
         snapshot: &Snapshot,
         role: Role,
         key: Option<&SealingKey>,
+        troubles: Troubles,
     ) -> Result<Self, Invalid> {
-        let settings = Settings::compile(&snapshot.settings)?;
-        let senders = snapshot.senders.as_ref().filter(|_| role == Role::Ingest);
-        let senders = senders.map(|sealed| key.and_then(|key| key.open(Snapshot::SENDERS, sealed)));
-        let mut locked = matches!(senders, Some(None));
+        let compiled = Settings::compile(&snapshot.settings);
+        let not_understood = snapshot.not_understood.clone().or(compiled.as_ref().err().map(Invalid::to_string));
+        let settings = Arc::new(compiled.unwrap_or_default());
+        let compiler = Compiler {
+            nats,
+            role,
+            key,
+            settings: settings.clone(),
+            settings_not_understood: not_understood.as_deref(),
+        };
         let mut targets = Vec::new();
         for entry in &snapshot.destinations {
-            let config = Arc::new(DestinationConfig::compile(&entry.namespace, &entry.name, &entry.spec, &settings)?);
-            let queues = Queues::of(nats, &config.id);
-            let credentials = match (&entry.withheld, &entry.credentials) {
-                (Some(reason), _) => Err(reason.clone()),
-                (None, Some(sealed)) if role == Role::Dispatcher => {
-                    let opened = key.and_then(|key| key.open(&Credentials::context(&config), sealed));
-                    locked |= opened.is_none();
-                    opened.ok_or_else(|| LOCKED.into())
-                }
-                _ => Ok(Credentials::default()),
-            };
-            targets.push(Arc::new(Target { config, entry: entry.clone(), queues, credentials }));
+            targets.push(Arc::new(compiler.target(entry)?));
         }
+
         let routed: Vec<_> = targets.iter().filter(|target| !target.entry.draining).cloned().collect();
+        let mut routes: Vec<_> = routed.iter().map(|target| target.config.clone()).collect();
+        let mut queueless = Vec::new();
+        for destination in &snapshot.queueless {
+            if let Some(config) = destination.compile(&settings) {
+                routes.push(Arc::new(config));
+                queueless.push(destination.id.as_str().into());
+            }
+        }
+
+        let senders = match &snapshot.senders {
+            Some(sealed) if role == Role::Ingest => key.and_then(|key| key.open(Snapshot::SENDERS, sealed)),
+            _ => Some(SenderSecrets::new()),
+        };
+        let needs_upgrade = |cause| format!("this pod does not understand the settings, and needs an upgrade: {cause}");
         Ok(Self {
             generation: snapshot.generation,
             hub_name: settings.hub_name.clone().unwrap_or_else(|| snapshot.generated_name.clone()),
-            hold: snapshot.hold,
-            senders: senders.flatten().unwrap_or_default(),
-            router: MessageRouter::new(&settings, routed.iter().map(|target| target.config.clone()).collect()),
+            closed: not_understood.as_ref().map(needs_upgrade).or(snapshot.closed.clone()),
+            // Routing by settings that are not the user's could send a held message to the wrong destinations.
+            hold: if not_understood.is_some() { Hold::On } else { snapshot.hold },
+            locked: senders.is_none() || targets.iter().any(|target| target.is_locked()),
+            senders: senders.unwrap_or_default(),
+            router: MessageRouter::new(&settings, routes),
             settings,
             targets,
-            locked,
+            not_understood,
             routed,
+            queueless,
+            troubles,
         })
     }
 
@@ -86,27 +137,46 @@ impl Config {
         &self.routed
     }
 
+    /// Every value that the label `destination` takes under this config.
+    pub(crate) fn metric_labels(&self) -> HashSet<&str> {
+        let with_queues = self.targets.iter().map(|target| target.config.id.as_str());
+        with_queues.chain(self.queueless.iter().map(|id| &**id)).chain([ENDPOINT]).collect()
+    }
+
     /// The body limit in force: the settings', or less if the largest message would not fit in NATS.
     pub fn body_limit(settings: &Settings, nats: &Nats) -> u64 {
         settings.max_body_size.min((nats.max_payload() as u64).saturating_sub(Envelope::OVERHEAD))
     }
 
     /// Finds a new message's idempotency key and, unless everything is being held, its destinations.
-    pub async fn route(&self, message: Incoming<'_>) -> Routed {
+    pub async fn route(&self, message: Incoming<'_>) -> Result<Routed, Busy> {
         let wanted = if self.hold == Hold::On { Wanted::IdempotencyKey } else { Wanted::Everything };
-        let decision = self.router.route(message, wanted).await;
-        for failure in &decision.failures {
-            metrics::filter_error(self.routed[failure.destination].config.id.as_str());
-        }
-        let copies = decision.matches.iter().map(|&(position, key)| (self.routed[position].clone(), key)).collect();
-        Routed { copies, idempotency_key: decision.idempotency_key }
+        Ok(self.resolve(self.router.route_unless_busy(message, wanted).await?))
     }
 
     /// Finds the destinations of a held message.
     pub async fn route_held(&self, envelope: &Envelope) -> Routed {
         let headers = envelope.headers();
         let body = envelope.body();
-        self.route(Incoming { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body })
-            .await
+        let message = Incoming { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body };
+        self.resolve(self.router.route(message, Wanted::Everything).await)
+    }
+
+    /// Turns the router's positions into destinations, and reports the filters that failed.
+    fn resolve(&self, decision: Decision) -> Routed {
+        for failure in &decision.failures {
+            let Some(target) = self.routed.get(failure.destination) else { continue };
+            let kind = if failure.is_missing_key { Kind::FilterMissingKey } else { Kind::FilterFailed };
+            metrics::filter_error(target.config.id.as_str());
+            self.troubles.note(kind, target.config.id.as_str(), &failure.message);
+        }
+        let mut routed = Routed { idempotency_key: decision.idempotency_key, ..Routed::default() };
+        for (position, key) in decision.matches {
+            match self.routed.get(position) {
+                Some(target) => routed.copies.push(Destined { target: target.clone(), key }),
+                None => routed.missed.0.push(self.queueless[position - self.routed.len()].clone()),
+            }
+        }
+        routed
     }
 }

@@ -1,6 +1,16 @@
-//! The published config, and its sealed credentials.
+//! The config that the operator publishes, and that each pod compiles.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `snapshot`, `entry` | The config as it is stored, and one destination in it |
+//! | `credentials`, `seal` | The secrets in it, and their encryption |
+//! | `compiled`, `target` | The same, ready for a pod to use |
+//! | `route` | Running the filters without holding up other work |
 
 pub(crate) mod compiled;
+pub(crate) mod credentials;
+pub(crate) mod entry;
 pub(crate) mod route;
 pub(crate) mod seal;
 pub(crate) mod snapshot;
+pub(crate) mod target;

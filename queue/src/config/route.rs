@@ -93,7 +93,7 @@ pub(crate) struct FilterFailure {
 /// The message is costly to route, and the line of such messages is full. Nothing has been decided.
 #[derive(Debug, thiserror::Error)]
 #[error("too many messages that are costly to filter are waiting")]
-pub(crate) struct Busy;
+pub struct Busy;
 
 /// Routes messages to a fixed list of destinations.
 #[derive(Clone)]
@@ -113,7 +113,6 @@ impl MessageRouter {
     }
 
     /// Routes a message whose sender can try again, and refuses a costly one if the line is full.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) async fn route_unless_busy(&self, message: Incoming<'_>, wanted: Wanted) -> Result<Decision, Busy> {
         if let Ok(decision) = self.route_ordinary(message, wanted).await {
             return Ok(decision);

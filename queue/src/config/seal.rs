@@ -12,12 +12,13 @@ use ring::rand::{SecureRandom, SystemRandom};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Role;
+use crate::role::Role;
 
 /// Base64 of a nonce, and JSON encrypted with ChaCha20-Poly1305.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sealed(String);
 
+/// One role's key.
 #[derive(Clone)]
 pub struct SealingKey {
     cipher: LessSafeKey,
@@ -33,10 +34,13 @@ impl SealingKey {
     /// 32 random bytes, as text.
     pub fn generate() -> io::Result<String> {
         let mut bytes = [0; 32];
-        SystemRandom::new().fill(&mut bytes).map_err(|_| io::Error::other("the system has no randomness"))?;
+        SystemRandom::new()
+            .fill(&mut bytes)
+            .map_err(|_unspecified| io::Error::other("the system has no randomness"))?;
         Ok(hex::encode(bytes))
     }
 
+    /// Derives the key from what a key file holds.
     pub fn new(material: &[u8]) -> io::Result<Self> {
         let material = material.trim_ascii();
         if material.len() < 32 {
@@ -44,7 +48,7 @@ impl SealingKey {
         }
         let derive = |purpose: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, material), purpose);
         let cipher =
-            UnboundKey::new(&CHACHA20_POLY1305, derive(b"cipher").as_ref()).map_err(|_| io::ErrorKind::InvalidData)?;
+            UnboundKey::new(&CHACHA20_POLY1305, derive(b"cipher").as_ref()).or(Err(io::ErrorKind::InvalidData))?;
         Ok(Self {
             cipher: LessSafeKey::new(cipher),
             nonces: hmac::Key::new(hmac::HMAC_SHA256, derive(b"nonces").as_ref()),
@@ -55,6 +59,7 @@ impl SealingKey {
         Self::new(&std::fs::read(folder.join(Self::file_name(role)))?)
     }
 
+    /// Reads a role's key from a folder. If there is none, it is generated first.
     pub fn read_or_create(folder: &Path, role: Role) -> io::Result<Self> {
         let path = folder.join(Self::file_name(role));
         if !path.exists() {
@@ -77,22 +82,20 @@ impl SealingKey {
     pub fn seal(&self, context: &str, value: &impl Serialize) -> Sealed {
         let mut bytes = serde_json::json!(value).to_string().into_bytes();
         let mut nonce = [0; NONCE_LEN];
-        nonce.copy_from_slice(
-            &hmac::sign(&self.nonces, &[context.as_bytes(), &[0], &bytes].concat()).as_ref()[..NONCE_LEN],
-        );
+        let mac = hmac::sign(&self.nonces, &[context.as_bytes(), &[0], &bytes].concat());
+        nonce.copy_from_slice(&mac.as_ref()[..NONCE_LEN]);
         self.cipher
             .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(context), &mut bytes)
             .expect("only gigabytes of input make sealing fail");
         Sealed(BASE64_STANDARD.encode([&nonce[..], &bytes].concat()))
     }
 
+    /// The sealed value, or nothing if it was sealed with another key or for another context.
     pub fn open<T: DeserializeOwned>(&self, context: &str, sealed: &Sealed) -> Option<T> {
         let mut bytes = BASE64_STANDARD.decode(&sealed.0).ok()?;
         let (nonce, text) = bytes.split_first_chunk_mut()?;
-        serde_json::from_slice(
-            self.cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(context), text).ok()?,
-        )
-        .ok()
+        let json = self.cipher.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(context), text).ok()?;
+        serde_json::from_slice(json).ok()
     }
 }
 

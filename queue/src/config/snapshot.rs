@@ -2,39 +2,97 @@
 //!
 //! It is JSON with the resources' own specs in it, compressed with gzip. The key `current` holds a version byte, the
 //! number of further parts (4 bytes), the generation (8 bytes) and the first part. The others are `part.<generation>.<n>`.
+//!
+//! The first release passes over fields that it does not know. Later ones never do, so a field that is added from now
+//! on must be left out until every pod has its feature level.
 
-use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
 use bytes::{Buf, BufMut, Bytes};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
-use waystation_crds::config::DestinationConfig;
-use waystation_crds::resource::{DestinationSpec, SettingsSpec};
+use serde_json::{Value, json};
+use waystation_crds::resource::SettingsSpec;
 
-use crate::jetstream::key_value::Bucket;
-use crate::{Error, Nats, Queues, Sealed, Timestamp};
+use super::entry::{Entry, Queueless, check_level, read_whole};
+use super::seal::Sealed;
+use crate::jetstream::connection::Nats;
+use crate::jetstream::error::Error;
+use crate::jetstream::key_value::NO_REVISION;
+use crate::jetstream::time::Timestamp;
+use crate::store::layout::config_bucket;
 
 const VERSION: u8 = 1;
 const CURRENT: &str = "current";
-const PART: usize = 128 << 10;
+const PART_BYTES: usize = 128 << 10;
+const READ: &str = "read the published config";
 
+/// The published config.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Snapshot {
     /// Grows with each change, even across the loss of the bucket.
     pub generation: u64,
-    /// The hub's name in `Via`, unless the settings give one.
+    /// The term of the operator that wrote it. An operator never replaces a config from a later term than its own.
+    pub term: u64,
+    /// The hub's name in `Via`, unless the settings give one. It is made once, so it also identifies NATS's store.
     pub generated_name: String,
+    /// The settings in force.
     pub settings: SettingsSpec,
+    /// The feature level that the settings need, if the first release's is not enough.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings_level: Option<u32>,
+    /// Where the settings came from.
+    pub settings_origin: SettingsOrigin,
+    /// The resource that they were last read from.
+    pub settings_source: Option<SettingsSource>,
     /// The generation in which the settings or the senders last changed.
     pub settings_since: u64,
-    /// [`SenderSecrets`], sealed for ingest.
+    /// Why ingest must refuse every message, if it must.
+    pub closed: Option<String>,
+    /// [`crate::SenderSecrets`], sealed for ingest.
     pub senders: Option<Sealed>,
+    /// Whether new messages are held.
     pub hold: Hold,
     /// The generation in which `hold` last changed.
     pub hold_since: u64,
+    /// The destinations that have queues.
+    #[serde(skip)]
     pub destinations: Vec<Entry>,
+    /// The Destinations that have none.
+    pub queueless: Vec<Queueless>,
+    /// What has lately vanished from NATS. It is kept here so that every operator can report it.
+    pub losses: Vec<Loss>,
+    /// Why this version cannot read the part of the config that is not about one destination, if it cannot.
+    #[serde(skip)]
+    pub not_understood: Option<String>,
+}
+
+/// Where the settings in force came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SettingsOrigin {
+    /// The first release wrote the config, and did not say.
+    #[default]
+    Unrecorded,
+    /// There have never been any, so the defaults apply.
+    Defaults,
+    /// They are the last valid spec of the resource.
+    Resource,
+    /// The resource was deleted. They are the defaults, with the values that guard the hub kept.
+    Deleted,
+    /// Settings are expected, and none has been valid yet. Ingest is closed.
+    Awaited,
+}
+
+/// A DispatchSettings resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SettingsSource {
+    /// Its namespace, which is where the senders' Secrets are.
+    pub namespace: String,
+    /// Its uid.
+    pub uid: String,
 }
 
 /// Whether new messages go to the endpoint queue. The operator takes one step at a time, once every pod has taken
@@ -48,54 +106,21 @@ pub enum Hold {
     Guarded,
     /// Nothing more is held. One for an ordered destination waits until the endpoint queue is empty.
     Closing,
+    /// Nothing is held, and the endpoint queue is empty.
     Off,
 }
 
+/// Messages that vanished from NATS.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Entry {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    /// The last good spec. Its URL has no user, password or query.
-    pub spec: DestinationSpec,
-    /// [`Credentials`], sealed for the dispatcher.
-    pub credentials: Option<Sealed>,
-    /// Why nothing may be sent.
-    pub withheld: Option<String>,
-    /// It gets no new messages.
-    pub draining: bool,
-    /// The generation in which this entry last changed.
-    pub since: u64,
-    /// When its URL or credentials last changed.
-    pub retargeted: Timestamp,
+pub struct Loss {
+    /// When the operator noticed.
+    pub at: Timestamp,
+    /// The destination's id, unless the loss is the whole hub's.
+    pub destination: Option<String>,
+    /// What was lost, in a sentence.
+    pub message: String,
 }
-
-/// Has no `Debug`.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Credentials {
-    /// The whole URL, if part of it is secret.
-    pub url: Option<String>,
-    /// A header's name and value.
-    pub header: Option<(String, String)>,
-    /// PEM.
-    pub ca: Option<String>,
-    /// A certificate chain and its key, in PEM.
-    pub identity: Option<(String, String)>,
-    pub signing_keys: Vec<Vec<u8>>,
-}
-
-impl Credentials {
-    /// The context in which they are sealed. With the address in it, whoever can write to NATS still cannot have
-    /// them sent elsewhere.
-    pub fn context(config: &DestinationConfig) -> String {
-        format!("{} {}", Queues::hash_of(&config.id), config.public_url())
-    }
-}
-
-/// Each sender's keys, by name. One whose Secrets are all unusable has none.
-pub type SenderSecrets = BTreeMap<String, Vec<Vec<u8>>>;
 
 impl Snapshot {
     /// The context in which [`Self::senders`] is sealed.
@@ -103,39 +128,62 @@ impl Snapshot {
 
     /// The published config and its revision, or nothing before the first.
     pub async fn load(nats: &Nats) -> Result<Option<(Self, u64)>, Error> {
-        let bucket = Bucket::config(nats);
+        let bucket = config_bucket(nats);
         let Some(slot) = bucket.get(CURRENT).await?.filter(|slot| !slot.value.is_empty()) else { return Ok(None) };
-        let mut first = slot.value;
-        let (Ok(VERSION), Ok(parts), Ok(generation)) = (first.try_get_u8(), first.try_get_u32(), first.try_get_u64())
+        let mut head = slot.value;
+        let (Ok(VERSION), Ok(parts), Ok(generation)) = (head.try_get_u8(), head.try_get_u32(), head.try_get_u64())
         else {
-            return Err(Error::unexpected("the published config is from a later version of Waystation"));
+            return Err(Error::failed(READ, "it is from a later version of Waystation"));
         };
-        let mut compressed = first.to_vec();
-        for n in 1..=parts {
+        let mut compressed = head.to_vec();
+        for number in 1..=parts {
             // A part is gone once a newer config has replaced this one.
-            compressed.extend(bucket.get(&format!("part.{generation}.{n}")).await?.ok_or(Error::Conflict)?.value);
+            compressed.extend(bucket.get(&format!("part.{generation}.{number}")).await?.ok_or(Error::Conflict)?.value);
         }
         let mut json = Vec::new();
-        GzDecoder::new(&compressed[..]).read_to_end(&mut json).map_err(Error::unexpected)?;
-        let snapshot =
-            serde_json::from_slice(&json).map_err(|e| Error::Unexpected(format!("cannot read the config: {e}")))?;
-        Ok(Some((snapshot, slot.position.sequence)))
+        GzDecoder::new(&compressed[..]).read_to_end(&mut json).map_err(|error| Error::failed(READ, error))?;
+        let stored = serde_json::from_slice(&json).map_err(|error| Error::failed(READ, error))?;
+        Ok(Some((Self::read(stored), slot.position.sequence)))
+    }
+
+    fn read(mut stored: serde_json::Map<String, Value>) -> Self {
+        let entries = match stored.remove("destinations") {
+            Some(Value::Array(entries)) => entries,
+            _ => Vec::new(),
+        };
+        let stored = Value::Object(stored);
+        let whole = read_whole::<Self>(&stored).and_then(|read| check_level(read.settings_level).map(|()| read));
+        let snapshot = whole.unwrap_or_else(|cause| Self {
+            generation: stored["generation"].as_u64().unwrap_or_default(),
+            term: stored["term"].as_u64().unwrap_or_default(),
+            generated_name: stored["generatedName"].as_str().unwrap_or_default().into(),
+            settings_origin: SettingsOrigin::Awaited,
+            not_understood: Some(cause),
+            ..Self::default()
+        });
+        Self { destinations: entries.into_iter().map(Entry::read).collect(), ..snapshot }
+    }
+
+    fn write(&self) -> Value {
+        let mut stored = json!(self);
+        stored["destinations"] = self.destinations.iter().map(Entry::write).collect();
+        stored
     }
 
     /// The revision of the published config, which is cheaper to ask for than the config.
     pub async fn revision(nats: &Nats) -> Result<u64, Error> {
-        Ok(Bucket::config(nats).stream.info().await?.last().sequence)
+        Ok(config_bucket(nats).stream.info().await?.last().sequence)
     }
 
-    /// Replaces the revision `expected` (0 for none), which keeps a deposed operator from undoing anything.
+    /// Replaces the config if it is still at the revision `expected`, which is 0 for none. Returns the new revision.
     pub async fn publish(&self, nats: &Nats, expected: u64) -> Result<u64, Error> {
-        let bucket = Bucket::config(nats);
+        let bucket = config_bucket(nats);
         let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-        let json = serde_json::to_vec(self).map_err(Error::unexpected)?;
-        let compressed = encoder.write_all(&json).and_then(|()| encoder.finish()).map_err(Error::unexpected)?;
-        let parts: Vec<&[u8]> = compressed.chunks(PART).collect();
-        for (n, part) in parts.iter().enumerate().skip(1) {
-            bucket.put(&format!("part.{}.{n}", self.generation), Bytes::copy_from_slice(part), None).await?;
+        let compressed = encoder.write_all(self.write().to_string().as_bytes()).and_then(|()| encoder.finish());
+        let compressed = compressed.map_err(|error| Error::failed("compress the config", error))?;
+        let parts: Vec<&[u8]> = compressed.chunks(PART_BYTES).collect();
+        for (number, part) in parts.iter().enumerate().skip(1) {
+            bucket.put(&format!("part.{}.{number}", self.generation), Bytes::copy_from_slice(part), None).await?;
         }
         let mut current = vec![VERSION];
         current.put_u32(parts.len() as u32 - 1);
@@ -143,13 +191,45 @@ impl Snapshot {
         current.put_slice(parts[0]);
         let revision = bucket.put(CURRENT, current.into(), Some(expected)).await?;
         bucket.nudge().await;
-        // All up to the replaced revision is old. What a failure here leaves behind goes the next time.
-        if expected > 0 {
-            _ = bucket
-                .stream
-                .purge_where(serde_json::json!({"seq": expected + 1, "filter": bucket.subject("part.>")}))
-                .await;
+        // The parts from before the replaced revision are old. If this fails, they go the next time.
+        if expected != NO_REVISION {
+            _ = bucket.stream.purge_where(json!({"seq": expected + 1, "filter": bucket.subject("part.>")})).await;
         }
         Ok(revision)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(stored: Value) -> Snapshot {
+        Snapshot::read(serde_json::from_value(stored).unwrap())
+    }
+
+    /// This is what the first release stored. It must stay readable, so never edit it.
+    #[test]
+    fn the_first_releases_config_opens_whole() {
+        let snapshot = read(json!({
+            "generation": 9, "generatedName": "waystation-1", "settings": {"loopLimit": 3}, "settingsSince": 8,
+            "senders": null, "hold": "Off", "holdSince": 7,
+            "destinations": [{
+                "namespace": "n", "name": "d", "uid": "u", "spec": {"url": "http://h/"}, "credentials": "c2VhbGVk",
+                "withheld": null, "draining": false, "since": 6, "retargeted": 5,
+            }],
+        }));
+        assert_eq!(snapshot.not_understood, None);
+        assert_eq!(snapshot.settings.loop_limit, Some(3));
+        assert_eq!(snapshot.destinations[0].not_understood, None);
+        assert_eq!(snapshot.destinations[0].retargeted, Timestamp(5));
+        assert_eq!(read(snapshot.write()), snapshot);
+    }
+
+    #[test]
+    fn an_unknown_setting_is_never_passed_over() {
+        let snapshot = read(json!({"generation": 9, "term": 4, "settings": {"tenants": []}, "destinations": [{}]}));
+        assert_eq!(snapshot.not_understood.as_deref(), Some("the field settings.tenants is unknown"));
+        assert_eq!(snapshot.term, 4);
+        assert_eq!(snapshot.destinations.len(), 1);
     }
 }

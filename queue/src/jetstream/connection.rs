@@ -1,167 +1,182 @@
 //! The connection, and requests over it.
-//!
-//! The hub speaks the JetStream API itself. It needs few calls, and needs to know of each whether it happened, did
-//! not happen, or may have.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{Client, ConnectOptions, Event, HeaderMap, Message, ServerAddr, StatusCode, Subject, Subscriber};
+use async_nats::{Client, Event, HeaderMap, Message, ServerAddr, StatusCode, Subject, Subscriber};
 use bytes::Bytes;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{oneshot, watch};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
-use crate::Error;
-use crate::jetstream::error::ApiError;
+use super::clock::ServerClock;
+use super::deadline::Deadline;
+use super::error::{ApiError, Error};
+use super::options::{ConnectError, NatsOptions};
+use super::refusals::Refusals;
+use super::time::Timestamp;
 
 /// How long an ordinary request waits for its answer.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// How long one waits that needs the whole cluster, or a new Raft group.
+/// How long a request waits if it needs the whole cluster, or a new Raft group.
 pub(crate) const LONG_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Has no `Debug`, since it holds credentials.
-#[derive(Clone, Default)]
-pub struct NatsOptions {
-    /// One URL, or several with commas between.
-    pub url: String,
-    /// What this hub's streams and subjects start with.
-    pub prefix: String,
-    pub user: Option<String>,
-    pub password: Option<String>,
-    pub token: Option<String>,
-    pub credentials: Option<PathBuf>,
-    pub nkey: Option<String>,
-    pub tls_ca: Option<PathBuf>,
-    pub tls_identity: Option<(PathBuf, PathBuf)>,
-}
+/// The status with which a busy stream answers. The answer also has the usual JSON body.
+const TOO_MANY_REQUESTS: u16 = 429;
 
+/// How many messages a subscription buffers. It is more than any pull asks for.
+const SUBSCRIPTION_CAPACITY: usize = 1 << 17;
+
+/// The requests that wait for an answer, by number.
 type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Message>>>>;
 
+/// A handle to the connection. Clones share it.
 #[derive(Clone)]
-pub struct Nats(pub(super) Arc<Shared>);
+pub struct Nats {
+    shared: Arc<Shared>,
+    deadline: Option<Deadline>,
+}
 
-pub(super) struct Shared {
-    pub clock_offset: std::sync::atomic::AtomicI64,
+struct Shared {
     client: Client,
     prefix: String,
+    domain: Option<String>,
+    /// What the subject of each answer starts with.
     inbox: String,
     next_request: AtomicU64,
     waiting: Waiting,
     connections: watch::Receiver<()>,
+    clock: ServerClock,
+    refusals: Arc<Refusals>,
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 impl Nats {
     /// Returns at once, and keeps trying to connect for as long as it lives.
-    pub async fn connect(options: &NatsOptions, name: &str) -> Result<Self, Error> {
-        let servers = options.url.split(',').map(|url| url.trim().parse()).collect::<Result<Vec<ServerAddr>, _>>();
-        let servers =
-            servers.map_err(|_| Error::unexpected("--nats-url is not a NATS URL, such as nats://host:4222"))?;
-        let (waiting, (connected, connections)) = (Waiting::default(), watch::channel(()));
-        let abandoned = waiting.clone();
-        let client = authenticate(options, &servers)
+    pub async fn connect(options: &NatsOptions, name: &str) -> Result<Self, ConnectError> {
+        let servers = options.servers()?;
+        let waiting = Waiting::default();
+        let refusals = Arc::<Refusals>::default();
+        let (connected, connections) = watch::channel(());
+        let events = Events { connected, waiting: waiting.clone(), refusals: refusals.clone() };
+        let client = options
+            .with_credentials()
             .await?
             .name(name)
             .retry_on_initial_connect()
             .ping_interval(Duration::from_secs(2))
             .connection_timeout(REQUEST_TIMEOUT)
-            .reconnect_delay_callback(|attempts| Duration::from_millis(attempts.saturating_sub(1).min(10) as u64 * 50))
-            .subscription_capacity(1 << 17)
+            .reconnect_delay_callback(reconnect_delay)
+            .subscription_capacity(SUBSCRIPTION_CAPACITY)
             .skip_subject_validation(true)
             .event_callback(move |event| {
-                match event {
-                    Event::Connected => {
-                        info!("connected to NATS");
-                        connected.send_replace(());
-                    }
-                    Event::Disconnected => {
-                        warn!("disconnected from NATS");
-                        abandoned.lock().clear();
-                    }
-                    // These come for each failed connection, without their cause. `explain_outages` finds that.
-                    Event::Closed | Event::Draining | Event::ClientError(_) => {}
-                    event => warn!(%event, "trouble with NATS"),
-                }
+                events.handle(event);
                 async {}
             })
             .connect(servers.clone())
-            .await
-            .map_err(|error| Error::Unexpected(format!("cannot connect to NATS: {error}")))?;
+            .await?;
         let inbox = client.new_inbox();
-        let replies = client.subscribe(format!("{inbox}.*")).await.map_err(Error::unexpected)?;
-        let explaining = explain_outages(client.clone(), options.clone(), servers);
-        let _tasks =
-            [tokio::spawn(hand_out(replies, waiting.clone())), tokio::spawn(explaining)].map(AbortOnDropHandle::new);
-        let (prefix, next_request) = (options.prefix.clone(), AtomicU64::new(0));
-        Ok(Self(Arc::new(Shared {
-            clock_offset: 0.into(),
+        let answers = client.subscribe(format!("{inbox}.*")).await?;
+        let tasks = [
+            tokio::spawn(pass_on_answers(answers, waiting.clone())),
+            tokio::spawn(explain_outages(client.clone(), options.clone(), servers)),
+        ];
+        let shared = Shared {
             client,
-            prefix,
+            prefix: options.prefix.clone(),
+            domain: options.domain.clone(),
             inbox,
-            next_request,
+            next_request: AtomicU64::new(0),
             waiting,
             connections,
-            _tasks,
-        })))
+            clock: ServerClock::default(),
+            refusals,
+            _tasks: tasks.map(AbortOnDropHandle::new),
+        };
+        Ok(Self { shared: Arc::new(shared), deadline: None })
     }
 
+    /// A handle whose requests fail with [`Error::Deposed`] once `deadline` has passed.
+    #[must_use]
+    pub fn until(&self, deadline: Deadline) -> Self {
+        Self { shared: self.shared.clone(), deadline: Some(deadline) }
+    }
+
+    /// Whether there is a connection at this moment.
     pub fn is_connected(&self) -> bool {
-        self.0.client.connection_state() == State::Connected
+        self.shared.client.connection_state() == State::Connected
     }
 
     /// The time by NATS's clock. A pod that has a config has read that clock, and reads it again every second.
-    pub fn now(&self) -> crate::Timestamp {
-        crate::Timestamp(crate::Timestamp::now().0.saturating_add_signed(self.0.clock_offset.load(Ordering::Relaxed)))
+    pub fn now(&self) -> Timestamp {
+        self.shared.clock.now()
     }
 
     /// The largest message that the server takes, its headers included.
     pub fn max_payload(&self) -> usize {
-        self.0.client.max_payload()
+        self.shared.client.max_payload()
     }
 
     pub(crate) fn prefix(&self) -> &str {
-        &self.0.prefix
+        &self.shared.prefix
     }
 
     pub(crate) fn client(&self) -> &Client {
-        &self.0.client
+        &self.shared.client
+    }
+
+    pub(crate) fn refusals(&self) -> &Refusals {
+        &self.shared.refusals
+    }
+
+    pub(super) fn clock(&self) -> &ServerClock {
+        &self.shared.clock
+    }
+
+    pub(super) fn has_domain(&self) -> bool {
+        self.shared.domain.is_some()
     }
 
     pub(crate) fn server_is_at_least(&self, major: i64, minor: i64) -> bool {
-        self.0.client.is_server_compatible(major, minor, 0)
+        self.shared.client.is_server_compatible(major, minor, 0)
     }
 
     /// Changes each time a connection is made from now on.
-    pub(crate) fn connections(&self) -> watch::Receiver<()> {
-        let mut connections = self.0.connections.clone();
+    pub(super) fn connections(&self) -> watch::Receiver<()> {
+        let mut connections = self.shared.connections.clone();
         connections.mark_unchanged();
         connections
     }
 
     pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber, Error> {
-        let subscribed = tokio::time::timeout(REQUEST_TIMEOUT, self.0.client.subscribe(subject)).await;
-        subscribed.map_err(|_| Error::Disconnected)?.map_err(Error::unexpected)
+        let subscribed = timeout(REQUEST_TIMEOUT, self.shared.client.subscribe(subject)).await;
+        subscribed.or(Err(Error::Disconnected))?.map_err(|error| Error::failed("subscribe", error))
     }
 
-    /// Sends with no answer, and not at all while disconnected.
+    /// Sends a message that has no answer. Nothing is sent while disconnected.
     pub(crate) async fn tell(&self, subject: Subject, payload: Bytes) {
-        if self.is_connected() {
-            _ = tokio::time::timeout(REQUEST_TIMEOUT, self.0.client.publish(subject, payload)).await;
+        if self.may_send().is_ok() {
+            _ = timeout(REQUEST_TIMEOUT, self.shared.client.publish(subject, payload)).await;
         }
     }
 
-    /// Unlike the client's own requests, one that is never answered leaves nothing behind, and one made while
-    /// disconnected is not sent later.
+    fn may_send(&self) -> Result<(), Error> {
+        if self.deadline.as_ref().is_some_and(Deadline::has_passed) {
+            return Err(Error::Deposed);
+        }
+        if self.is_connected() { Ok(()) } else { Err(Error::Disconnected) }
+    }
+
+    /// Sends a request, and waits up to `limit` for its answer.
     pub(crate) async fn request(
         &self,
         subject: Subject,
@@ -169,43 +184,47 @@ impl Nats {
         payload: Bytes,
         limit: Duration,
     ) -> Result<Bytes, Error> {
-        if !self.is_connected() {
-            return Err(Error::Disconnected);
-        }
-        let Shared { client, inbox, next_request, waiting, .. } = &*self.0;
-        let (id, (answer, answered)) = (next_request.fetch_add(1, Ordering::Relaxed), oneshot::channel());
-        waiting.lock().insert(id, answer);
-        let _entry = Forget(waiting, id);
+        self.may_send()?;
+        let Shared { client, inbox, next_request, waiting, .. } = &*self.shared;
+        let number = next_request.fetch_add(1, Ordering::Relaxed);
+        let (answer, answered) = oneshot::channel();
+        waiting.lock().insert(number, answer);
+        let _entry = WaitingEntry { waiting, number };
         let exchange = async {
-            let reply = format!("{inbox}.{id}");
+            let reply = format!("{inbox}.{number}");
             let sent = match headers {
                 Some(headers) => client.publish_with_reply_and_headers(subject, reply, headers, payload).await,
                 None => client.publish_with_reply(subject, reply, payload).await,
             };
-            sent.map_err(Error::unexpected)?;
-            answered.await.map_err(|_| Error::Unanswered)
+            sent.map_err(|error| Error::failed("send to NATS", error))?;
+            answered.await.or(Err(Error::Unanswered))
         };
-        let message = tokio::time::timeout(limit, exchange).await.map_err(|_| Error::Unanswered)??;
-        match message.status {
-            None => Ok(message.payload),
-            Some(StatusCode::NO_RESPONDERS) => Err(Error::NoResponders),
-            Some(status) => Err(Error::Unexpected(format!("NATS answered with status {status}"))),
+        let message = timeout(limit, exchange).await.or(Err(Error::Unanswered))??;
+        body_of(message.status, message.payload)
+    }
+
+    /// The subject of one of JetStream's operations, such as `STREAM.LIST`.
+    pub(super) fn api_subject(&self, operation: &str) -> Subject {
+        match &self.shared.domain {
+            Some(domain) => format!("$JS.{domain}.API.{operation}").into(),
+            None => format!("$JS.API.{operation}").into(),
         }
     }
 
-    /// Calls `$JS.API.<operation>`. A null `body` sends none.
+    /// Calls one of JetStream's operations. The request `()` sends no body.
     pub(crate) async fn api<T: DeserializeOwned>(
         &self,
         operation: &str,
-        body: serde_json::Value,
+        request: impl Serialize,
         limit: Duration,
     ) -> Result<T, Error> {
         #[derive(Deserialize)]
         struct Failure {
             error: Option<ApiError>,
         }
-        let payload = if body.is_null() { Bytes::new() } else { body.to_string().into() };
-        let answer = self.request(format!("$JS.API.{operation}").into(), None, payload, limit).await?;
+        let request = serde_json::json!(request);
+        let payload = if request.is_null() { Bytes::new() } else { request.to_string().into() };
+        let answer = self.request(self.api_subject(operation), None, payload, limit).await?;
         match parse::<Failure>(&answer)?.error {
             Some(error) => Err(error.into()),
             None => parse(&answer),
@@ -213,72 +232,102 @@ impl Nats {
     }
 }
 
+/// Reads the JSON of an answer.
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
-    serde_json::from_slice(json).map_err(|error| Error::Unexpected(format!("cannot read NATS's answer: {error}")))
+    serde_json::from_slice(json).map_err(|error| Error::failed("read NATS's answer", error))
 }
 
-struct Forget<'a>(&'a Waiting, u64);
+/// Writes a value as JSON.
+pub(crate) fn encode(value: &impl Serialize) -> Bytes {
+    serde_json::json!(value).to_string().into()
+}
 
-impl Drop for Forget<'_> {
-    fn drop(&mut self) {
-        self.0.lock().remove(&self.1);
+/// The body of an answer, unless its status says that it has none worth reading.
+fn body_of(status: Option<StatusCode>, payload: Bytes) -> Result<Bytes, Error> {
+    match status {
+        None => Ok(payload),
+        Some(StatusCode::NO_RESPONDERS) => Err(Error::NoResponders),
+        Some(status) if status.as_u16() == TOO_MANY_REQUESTS && !payload.is_empty() => Ok(payload),
+        Some(status) => Err(Error::failed("use NATS's answer", format!("it has the status {status}"))),
     }
 }
 
-async fn hand_out(mut replies: Subscriber, waiting: Waiting) {
-    while let Some(reply) = replies.next().await {
-        let id = reply.subject.rsplit('.').next().and_then(|id| id.parse().ok());
-        if let Some(answer) = id.and_then(|id| waiting.lock().remove(&id)) {
-            _ = answer.send(reply);
+/// The first attempt is made at once, and later ones at most half a second apart.
+fn reconnect_delay(attempts: usize) -> Duration {
+    Duration::from_millis(50) * attempts.saturating_sub(1).min(10) as u32
+}
+
+/// What a change of the connection's state acts on.
+struct Events {
+    connected: watch::Sender<()>,
+    waiting: Waiting,
+    refusals: Arc<Refusals>,
+}
+
+impl Events {
+    fn handle(&self, event: Event) {
+        match event {
+            Event::Connected => {
+                info!("connected to NATS");
+                self.refusals.clear_all();
+                self.connected.send_replace(());
+            }
+            Event::Disconnected => {
+                warn!("disconnected from NATS");
+                self.waiting.lock().clear();
+            }
+            // These come for each failed connection, without their cause. `explain_outages` finds that.
+            Event::Closed | Event::Draining | Event::ClientError(_) => {}
+            event => warn!(%event, "trouble with NATS"),
         }
     }
 }
 
-/// While the client cannot connect, tries a connection of its own now and then, whose error does have a cause.
+/// Takes a request off the waiting list when its caller is done with it.
+struct WaitingEntry<'a> {
+    waiting: &'a Waiting,
+    number: u64,
+}
+
+impl Drop for WaitingEntry<'_> {
+    fn drop(&mut self) {
+        self.waiting.lock().remove(&self.number);
+    }
+}
+
+async fn pass_on_answers(mut answers: Subscriber, waiting: Waiting) {
+    while let Some(answer) = answers.next().await {
+        let number = answer.subject.rsplit('.').next().and_then(|number| number.parse().ok());
+        if let Some(caller) = number.and_then(|number| waiting.lock().remove(&number)) {
+            _ = caller.send(answer);
+        }
+    }
+}
+
+/// While the client cannot connect, this tries a connection of its own now and then, whose error does have a cause.
 async fn explain_outages(client: Client, options: NatsOptions, servers: Vec<ServerAddr>) {
     loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        sleep(Duration::from_secs(1)).await;
         if client.connection_state() != State::Connected
-            && let Ok(connect) = authenticate(&options, &servers).await
+            && let Ok(connect) = options.with_credentials().await
             && let Err(error) = connect.connection_timeout(REQUEST_TIMEOUT).connect(servers.clone()).await
         {
             warn!(%error, "cannot connect to NATS");
-            tokio::time::sleep(LONG_TIMEOUT).await;
+            sleep(LONG_TIMEOUT).await;
         }
     }
 }
 
-async fn authenticate(options: &NatsOptions, servers: &[ServerAddr]) -> Result<ConnectOptions, Error> {
-    let mut connect = ConnectOptions::new();
-    let in_url = |part: fn(&ServerAddr) -> Option<&str>| {
-        servers.iter().find_map(part).map(|text| percent_encoding::percent_decode_str(text).decode_utf8_lossy().into())
-    };
-    let user = options.user.clone().or_else(|| in_url(ServerAddr::username));
-    match (user, options.password.clone().or_else(|| in_url(ServerAddr::password))) {
-        (Some(user), Some(password)) => connect = connect.user_and_password(user, password),
-        (Some(token), None) if options.user.is_none() => connect = connect.token(token),
-        (None, None) => {}
-        _ => return Err(Error::unexpected("--nats-user and --nats-password go together")),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_streams_answer_is_worth_another_try() {
+        let json = br#"{"error":{"code":429,"err_code":10167,"description":"too many requests"}}"#;
+        let body = body_of(StatusCode::from_u16(429).ok(), Bytes::from_static(json)).unwrap();
+        let error: ApiError =
+            serde_json::from_value(parse::<serde_json::Value>(&body).unwrap()["error"].take()).unwrap();
+        assert!(Error::from(error).is_passing());
     }
-    if let Some(token) = &options.token {
-        connect = connect.token(token.clone());
-    }
-    if let Some(seed) = &options.nkey {
-        connect = connect.nkey(seed.clone());
-    }
-    let unreadable = |path: &PathBuf, error| Error::Unexpected(format!("cannot read {}: {error}", path.display()));
-    if let Some(path) = &options.credentials {
-        connect = connect.credentials_file(path).await.map_err(|error| unreadable(path, error))?;
-    }
-    for path in options.tls_ca.iter().chain(options.tls_identity.iter().flat_map(|(cert, key)| [cert, key])) {
-        std::fs::File::open(path).map_err(|error| unreadable(path, error))?;
-        connect = connect.require_tls(true);
-    }
-    if let Some(ca) = &options.tls_ca {
-        connect = connect.add_root_certificates(ca.clone());
-    }
-    if let Some((certificate, key)) = &options.tls_identity {
-        connect = connect.add_client_certificate(certificate.clone(), key.clone());
-    }
-    Ok(connect)
 }

@@ -3,10 +3,15 @@
 
 use async_nats::{HeaderMap, Subscriber};
 use bytes::Bytes;
-use serde_json::json;
+use futures::{FutureExt, StreamExt};
 
-use crate::jetstream::stream::{Conditions, Raw};
-use crate::{Error, Nats, Position, Stream};
+use super::connection::Nats;
+use super::error::Error;
+use super::stream::{Conditions, EVERY_SUBJECT, RawMessage, Stream};
+use super::stream_info::Position;
+
+/// The revision to expect of a key that has never been written.
+pub(crate) const NO_REVISION: u64 = 0;
 
 #[derive(Clone)]
 pub(crate) struct Bucket {
@@ -14,31 +19,26 @@ pub(crate) struct Bucket {
     name: String,
 }
 
-/// A key's latest value. A deleted key's is empty.
+/// A key's latest value.
 #[derive(Clone)]
 pub(crate) struct Slot {
+    /// Its sequence is the key's revision.
     pub position: Position,
+    /// It is empty if the key has been deleted.
     pub value: Bytes,
 }
 
-impl Slot {
-    fn from(raw: &Raw) -> Result<Self, Error> {
-        Ok(Self { position: raw.position(), value: raw.payload()? })
+impl From<RawMessage> for Slot {
+    fn from(message: RawMessage) -> Self {
+        Self { position: message.position, value: message.payload }
     }
 }
 
 impl Bucket {
-    pub(crate) fn config(nats: &Nats) -> Self {
-        Self::new(nats, "config")
-    }
-
-    pub(crate) fn state(nats: &Nats) -> Self {
-        Self::new(nats, "state")
-    }
-
-    fn new(nats: &Nats, purpose: &str) -> Self {
+    /// The bucket whose name is the connection's prefix and `purpose`.
+    pub(crate) fn new(nats: &Nats, purpose: &str) -> Self {
         let name = format!("{}_{purpose}", nats.prefix());
-        Self { stream: Stream { nats: nats.clone(), name: format!("KV_{name}").into() }, name }
+        Self { stream: Stream::new(nats, format!("KV_{name}")), name }
     }
 
     pub(crate) fn subject(&self, key: &str) -> String {
@@ -46,30 +46,35 @@ impl Bucket {
     }
 
     pub(crate) async fn get(&self, key: &str) -> Result<Option<Slot>, Error> {
-        self.stream.get_raw(json!({"last_by_subj": self.subject(key)})).await?.as_ref().map(Slot::from).transpose()
+        Ok(self.stream.last_on(&self.subject(key)).await?.map(Slot::from))
     }
 
-    /// The first key written at or after `sequence`.
+    /// The first key that was written at or after `sequence`, and its value.
     pub(crate) async fn next(&self, sequence: u64) -> Result<Option<(String, Slot)>, Error> {
-        let raw = self.stream.get_raw(json!({"seq": sequence, "next_by_subj": ">"})).await?;
-        raw.map(|raw| Ok((raw.subject.splitn(3, '.').last().unwrap_or_default().into(), Slot::from(&raw)?))).transpose()
+        let Some(message) = self.stream.first_from(sequence, EVERY_SUBJECT).await? else { return Ok(None) };
+        let key = message.subject.strip_prefix(&self.subject("")).unwrap_or_default().to_owned();
+        Ok(Some((key, message.into())))
     }
 
-    /// Writes a key, if it is at the revision `expected` (0 for none), and returns the new one. Empty deletes it.
+    /// Writes a key if it is at the revision `expected`, and returns the new revision. An empty value deletes it.
     pub(crate) async fn put(&self, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64, Error> {
         let mut headers = Conditions { last_subject_sequence: expected, ..Conditions::default() }.headers();
         if value.is_empty() {
             headers.get_or_insert_with(HeaderMap::new).insert("KV-Operation", "DEL");
         }
-        Ok(self.stream.publish(self.subject(key).into(), headers, value).await?.seq)
+        // A bucket's own subjects do not cross into a domain. The domain's API passes them on.
+        let nats = &self.stream.nats;
+        let subject = if nats.has_domain() { nats.api_subject(&self.subject(key)) } else { self.subject(key).into() };
+        Ok(self.stream.publish(subject, headers, value).await?.sequence)
     }
 
+    /// Tells the readers to look now.
     pub(crate) async fn nudge(&self) {
         self.stream.nats.tell(self.nudge_subject().into(), Bytes::new()).await;
     }
 
-    pub(crate) async fn nudges(&self) -> Result<Subscriber, Error> {
-        self.stream.nats.subscribe(self.nudge_subject()).await
+    pub(crate) async fn nudges(&self) -> Result<Nudges, Error> {
+        Ok(Nudges(self.stream.nats.subscribe(self.nudge_subject()).await?))
     }
 
     fn nudge_subject(&self) -> String {
@@ -77,11 +82,15 @@ impl Bucket {
     }
 }
 
-/// Waits for a nudge, and takes any others that have come with it.
-pub(crate) async fn nudged(nudges: &mut Subscriber) {
-    use futures::{FutureExt, StreamExt};
-    if nudges.next().await.is_none() {
-        std::future::pending::<()>().await;
+/// The nudges of a bucket's writers.
+pub(crate) struct Nudges(Subscriber);
+
+impl Nudges {
+    /// Waits for a nudge, and takes any others that have come with it.
+    pub(crate) async fn next(&mut self) {
+        if self.0.next().await.is_none() {
+            std::future::pending::<()>().await;
+        }
+        while let Some(Some(_)) = self.0.next().now_or_never() {}
     }
-    while let Some(Some(_)) = nudges.next().now_or_never() {}
 }

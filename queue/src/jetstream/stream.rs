@@ -2,53 +2,60 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_nats::{HeaderMap, Subject, header};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::jetstream::connection::{LONG_TIMEOUT, REQUEST_TIMEOUT, parse};
-use crate::jetstream::error::ApiError;
-use crate::jetstream::time::server_time;
-use crate::{Envelope, Error, Nats, Timestamp};
+use super::connection::{LONG_TIMEOUT, Nats, REQUEST_TIMEOUT, parse};
+use super::error::{ApiError, Error};
+use super::refusals::Operation;
+use super::stream_info::{Position, StreamInfo};
+use super::time::{Timestamp, server_time};
 
+/// The filter that matches every subject.
+pub(crate) const EVERY_SUBJECT: &str = ">";
+
+/// Room for the headers of a publish, which count toward `max_payload`.
+const HEADER_BYTES: usize = 256;
+
+/// The most gaps that are asked for, to find out whether a sequence is one of them.
+const MOST_GAPS_LISTED: u64 = 10_000;
+
+/// A stream, by name. It need not exist.
 #[derive(Clone)]
 pub struct Stream {
     pub(crate) nats: Nats,
     pub(crate) name: Arc<str>,
 }
 
-/// Names one stored message for good. A sequence alone does not: a stream that is made again starts over.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Position {
-    pub sequence: u64,
-    pub stored: Timestamp,
-}
-
-#[derive(Clone, Debug)]
-pub struct Record {
+/// A message as a stream holds it.
+pub(crate) struct RawMessage {
+    pub subject: String,
     pub position: Position,
-    pub envelope: Envelope,
-    /// Present if it came through a [`crate::Consumer`].
-    pub receipt: Option<Receipt>,
+    pub payload: Bytes,
 }
 
-/// The quick way to remove a message that came through a feed.
+/// The quick way to remove a message that came through a consumer. It is the subject to acknowledge on.
 #[derive(Clone, Debug)]
-pub struct Receipt(pub(crate) Subject);
+pub struct Receipt(pub(super) Subject);
 
 impl Receipt {
     /// The number of the delivery, and the position of its message.
-    pub(crate) fn read(&self) -> Option<(u64, Position)> {
-        // $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivery.time.pending
-        let before_sequence = if self.0.bytes().filter(|&byte| byte == b'.').count() == 8 { 5 } else { 7 };
-        let mut numbers = self.0.split('.').skip(before_sequence).map(|token| token.parse::<u64>().ok());
-        let (sequence, delivery, nanos) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        Some((delivery, Position { sequence, stored: Timestamp::from_nanos(nanos) }))
+    pub(super) fn read(&self) -> Option<(u64, Position)> {
+        // The subject is $JS.ACK.[domain.account.]stream.consumer.deliveries.sequence.delivery.time.pending
+        let has_domain = self.0.split('.').count() > 9;
+        let tokens_before_sequence = if has_domain { 7 } else { 5 };
+        let mut numbers = self.0.split('.').skip(tokens_before_sequence).map(|token| token.parse::<u64>().ok());
+        let sequence = numbers.next()??;
+        let delivery = numbers.next()??;
+        let stored = Timestamp::from_nanos(numbers.next()??);
+        Some((delivery, Position { sequence, stored }))
     }
 }
 
@@ -64,105 +71,40 @@ impl AsRef<str> for Receipt {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct StreamInfo {
-    pub(crate) config: Map<String, Value>,
-    pub(crate) state: State,
-    /// The server's clock.
-    #[serde(deserialize_with = "server_time")]
-    pub(crate) ts: Timestamp,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub(crate) struct State {
-    messages: u64,
-    bytes: u64,
-    #[serde(deserialize_with = "server_time")]
-    first_ts: Timestamp,
-    last_seq: u64,
-    #[serde(deserialize_with = "server_time")]
-    last_ts: Timestamp,
-    #[serde(default)]
-    subjects: HashMap<String, u64>,
-}
-
-impl StreamInfo {
-    pub fn name(&self) -> &str {
-        self.config.get("name").and_then(Value::as_str).unwrap_or_default()
-    }
-
-    pub fn messages(&self) -> u64 {
-        self.state.messages
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.state.bytes
-    }
-
-    pub fn max_bytes(&self) -> u64 {
-        self.config.get("max_bytes").and_then(Value::as_u64).unwrap_or(u64::MAX)
-    }
-
-    /// Of the last message that was ever stored.
-    pub fn last(&self) -> Position {
-        Position { sequence: self.state.last_seq, stored: self.state.last_ts }
-    }
-
-    /// How long the first message has been in this stream.
-    pub fn oldest_age(&self) -> Option<std::time::Duration> {
-        (self.messages() > 0).then(|| self.ts.since(self.state.first_ts))
-    }
-}
-
-/// A message as the server returns it.
-#[derive(Deserialize)]
-pub(crate) struct Raw {
-    pub subject: String,
-    seq: u64,
-    #[serde(deserialize_with = "server_time")]
-    time: Timestamp,
-    #[serde(default)]
-    data: String,
-}
-
-impl Raw {
-    pub(crate) fn position(&self) -> Position {
-        Position { sequence: self.seq, stored: self.time }
-    }
-
-    pub(crate) fn payload(&self) -> Result<Bytes, Error> {
-        BASE64_STANDARD.decode(&self.data).map(Bytes::from).map_err(Error::unexpected)
-    }
-
-    fn record(self) -> Result<Record, Error> {
-        Ok(Record { position: self.position(), envelope: Envelope::decode(self.payload()?, self.time), receipt: None })
-    }
-}
-
 /// What a publish must find to be stored.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Conditions<'a> {
-    /// No message with this id within the stream's duplicate window.
+    /// The stream has had no message with this id within its duplicate window.
     pub id: Option<&'a str>,
+    /// The stream's last sequence is this.
     pub last_sequence: Option<u64>,
+    /// The last sequence on the same subject is this.
     pub last_subject_sequence: Option<u64>,
 }
 
 impl Conditions<'_> {
     pub(crate) fn headers(self) -> Option<HeaderMap> {
+        let conditions = [
+            (header::NATS_MESSAGE_ID, self.id.map(String::from)),
+            (header::NATS_EXPECTED_LAST_SEQUENCE, self.last_sequence.map(|last| last.to_string())),
+            (header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, self.last_subject_sequence.map(|last| last.to_string())),
+        ];
         let mut headers = None;
-        let mut set = |name, value: String| headers.get_or_insert_with(HeaderMap::new).insert(name, value);
-        self.id.inspect(|id| set(header::NATS_MESSAGE_ID, id.to_string()));
-        self.last_sequence.inspect(|n| set(header::NATS_EXPECTED_LAST_SEQUENCE, n.to_string()));
-        self.last_subject_sequence.inspect(|n| set(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, n.to_string()));
+        for (name, value) in conditions {
+            if let Some(value) = value {
+                headers.get_or_insert_with(HeaderMap::new).insert(name, value);
+            }
+        }
         headers
     }
 }
 
+/// NATS's answer to a publish.
 #[derive(Deserialize)]
 pub(crate) struct Published {
-    #[serde(default)]
-    pub seq: u64,
+    #[serde(default, rename = "seq")]
+    pub sequence: u64,
+    /// A message with the same id was there already, and nothing new was stored.
     #[serde(default)]
     pub duplicate: bool,
     error: Option<ApiError>,
@@ -173,25 +115,32 @@ impl Published {
         match self.error.take() {
             Some(error) => Err(error.into()),
             // A replicated 2.10 stream answers the retry of a refused publish so, and stores nothing.
-            None if self.seq == 0 => Err(Error::unexpected("NATS acknowledged a message that it did not store")),
+            None if self.sequence == 0 => Err(Error::failed("store a message", "NATS gave it no sequence")),
             None => Ok(self),
         }
     }
 }
 
 impl Stream {
+    pub(crate) fn new(nats: &Nats, name: String) -> Self {
+        Self { nats: nats.clone(), name: name.into() }
+    }
+
+    /// The stream's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
+    /// The stream's config and contents, as its leader has them now.
     pub async fn info(&self) -> Result<StreamInfo, Error> {
-        let info: StreamInfo =
-            self.nats.api(&format!("STREAM.INFO.{}", self.name), Value::Null, REQUEST_TIMEOUT).await?;
-        self.nats
-            .0
-            .clock_offset
-            .store(info.ts.0 as i64 - Timestamp::now().0 as i64, std::sync::atomic::Ordering::Relaxed);
-        Ok(info)
+        self.info_with(Value::Null, REQUEST_TIMEOUT).await
+    }
+
+    async fn info_with(&self, request: Value, limit: Duration) -> Result<StreamInfo, Error> {
+        let asked_at = Instant::now();
+        let info: StreamInfo = self.nats.api(&format!("STREAM.INFO.{}", self.name), request, limit).await?;
+        self.nats.clock().observe(info.now, asked_at.elapsed());
+        if info.is_leaderless() { Err(Error::NoResponders) } else { Ok(info) }
     }
 
     /// How many messages it holds. A stream that does not exist holds none.
@@ -202,50 +151,132 @@ impl Stream {
         }
     }
 
-    /// The subjects that match `filter` and have messages. The server lists up to 100,000.
-    pub(crate) async fn subjects(&self, filter: &str) -> Result<(StreamInfo, HashMap<String, u64>), Error> {
-        let request = json!({"subjects_filter": filter});
-        let mut info: StreamInfo = self.nats.api(&format!("STREAM.INFO.{}", self.name), request, LONG_TIMEOUT).await?;
-        let subjects = std::mem::take(&mut info.state.subjects);
-        Ok((info, subjects))
+    /// The subjects that match `filter` and have messages, each with how many.
+    pub(crate) async fn subjects(&self, filter: &str) -> Result<HashMap<String, u64>, Error> {
+        let mut subjects = HashMap::new();
+        let mut offset = 0;
+        // The server lists 100,000 at a time.
+        loop {
+            let page = self.info_with(json!({"subjects_filter": filter, "offset": offset}), LONG_TIMEOUT).await?;
+            offset += page.state.subjects.len();
+            let is_last_page = page.state.subjects.is_empty() || offset >= page.matching_subjects;
+            subjects.extend(page.state.subjects);
+            if is_last_page {
+                return Ok(subjects);
+            }
+        }
     }
 
+    /// Stores a message, and returns only once that is confirmed.
     pub(crate) async fn publish(
         &self,
         subject: Subject,
         headers: Option<HeaderMap>,
         payload: Bytes,
     ) -> Result<Published, Error> {
-        // A message that was stored under a higher limit has no room anywhere, and waits as for any full queue.
-        if self.nats.is_connected() && payload.len() + 256 > self.nats.max_payload() {
+        if self.nats.is_connected() && payload.len() + HEADER_BYTES > self.nats.max_payload() {
             return Err(Error::TooLarge);
         }
-        parse::<Published>(&self.nats.request(subject, headers, payload, REQUEST_TIMEOUT).await?)?.confirmed()
+        let answer = self.nats.request(subject, headers, payload, REQUEST_TIMEOUT).await?;
+        let published = parse::<Published>(&answer)?.confirmed();
+        match &published {
+            Ok(_) => self.nats.refusals().clear(&self.name, Operation::Write),
+            Err(error @ (Error::Refused { .. } | Error::NoSpace)) if !error.is_passing() => {
+                self.nats.refusals().record(&self.name, Operation::Write, error.to_string());
+            }
+            Err(_) => {}
+        }
+        published
     }
 
-    pub(crate) async fn get_raw(&self, request: Value) -> Result<Option<Raw>, Error> {
+    /// One read. NATS also answers "no message" when it fails to read its disk, so `None` proves nothing.
+    async fn read(&self, request: &Value) -> Result<Option<RawMessage>, Error> {
+        #[derive(Deserialize)]
+        struct Answer {
+            message: Found,
+        }
         #[derive(Deserialize)]
         struct Found {
-            message: Raw,
+            subject: String,
+            seq: u64,
+            #[serde(deserialize_with = "server_time")]
+            time: Timestamp,
+            #[serde(default)]
+            data: String,
         }
-        match self.nats.api::<Found>(&format!("STREAM.MSG.GET.{}", self.name), request, REQUEST_TIMEOUT * 2).await {
-            Ok(found) => Ok(Some(found.message)),
-            Err(Error::NoMessage) => Ok(None),
-            Err(error) => Err(error),
+        let operation = format!("STREAM.MSG.GET.{}", self.name);
+        let found = match self.nats.api::<Answer>(&operation, request, REQUEST_TIMEOUT * 2).await {
+            Ok(answer) => answer.message,
+            Err(Error::NoMessage) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        let payload = BASE64_STANDARD.decode(&found.data).map_err(|error| Error::failed("decode a message", error))?;
+        let position = Position { sequence: found.seq, stored: found.time };
+        Ok(Some(RawMessage { subject: found.subject, position, payload: payload.into() }))
+    }
+
+    /// Reads a message, and believes "no message" only if `is_counted` agrees.
+    async fn read_checked<F>(&self, request: &Value, is_counted: impl Fn() -> F) -> Result<Option<RawMessage>, Error>
+    where
+        F: Future<Output = Result<bool, Error>>,
+    {
+        // A message may be stored or removed between a read and a count, so one disagreement is not a fault.
+        for _ in 0..3 {
+            let found = self.read(request).await?;
+            if found.is_some() || !is_counted().await? {
+                return Ok(found);
+            }
         }
+        Err(Error::Unreadable(self.name.clone()))
+    }
+
+    /// Whether the stream's own figures show that it has a message at `sequence`.
+    async fn counts(&self, sequence: u64) -> Result<bool, Error> {
+        let mut info = self.info().await?;
+        if info.messages() == 0 || !(info.state.first_seq..=info.state.last_seq).contains(&sequence) {
+            return Ok(false);
+        }
+        if (1..=MOST_GAPS_LISTED).contains(&info.state.num_deleted) {
+            info = self.info_with(json!({"deleted_details": true}), REQUEST_TIMEOUT).await?;
+        }
+        let state = &info.state;
+        // Gaps at the end of a stream are not always counted, so the counts must add up too.
+        let span = (state.last_seq + 1).saturating_sub(state.first_seq);
+        let knows_every_gap = info.messages() + state.deleted.len() as u64 == span;
+        let is_inside = sequence > state.first_seq && knows_every_gap && !state.deleted.contains(&sequence);
+        Ok(info.messages() > 0 && (sequence == state.first_seq || is_inside))
+    }
+
+    async fn counts_any(&self, filter: &str) -> Result<bool, Error> {
+        Ok(!self.subjects(filter).await?.is_empty())
     }
 
     /// The message at `sequence`, if it is still there.
-    pub async fn get(&self, sequence: u64) -> Result<Option<Record>, Error> {
-        self.get_raw(json!({"seq": sequence})).await?.map(Raw::record).transpose()
+    pub(crate) async fn message(&self, sequence: u64) -> Result<Option<RawMessage>, Error> {
+        self.read_checked(&json!({"seq": sequence}), || self.counts(sequence)).await
+    }
+
+    /// Like [`Self::message`] but cheaper, for a caller that draws no conclusion from finding nothing.
+    pub(crate) async fn peek(&self, sequence: u64) -> Result<Option<RawMessage>, Error> {
+        self.read(&json!({"seq": sequence})).await
     }
 
     /// The first message at or after `sequence` whose subject matches `filter`.
-    pub(crate) async fn next(&self, sequence: u64, filter: &str) -> Result<Option<Record>, Error> {
-        self.get_raw(json!({"seq": sequence, "next_by_subj": filter})).await?.map(Raw::record).transpose()
+    pub(crate) async fn first_from(&self, sequence: u64, filter: &str) -> Result<Option<RawMessage>, Error> {
+        let request = json!({"seq": sequence, "next_by_subj": filter});
+        // The stream's counts say nothing about a part of it, so only a search from the start can be checked.
+        if sequence > 1 {
+            return self.read(&request).await;
+        }
+        self.read_checked(&request, || self.counts_any(filter)).await
     }
 
-    /// Asks for a message's removal. If the request is lost, the message comes through the feed again.
+    /// The last message on a subject.
+    pub(super) async fn last_on(&self, subject: &str) -> Result<Option<RawMessage>, Error> {
+        self.read_checked(&json!({"last_by_subj": subject}), || self.counts_any(subject)).await
+    }
+
+    /// Asks for a message's removal. If the request is lost, the consumer delivers the message again.
     pub async fn acknowledge(&self, receipt: Receipt) {
         self.nats.tell(receipt.0, Bytes::new()).await;
     }
@@ -276,21 +307,19 @@ impl Stream {
         while let Some((_, position)) = receipt.read()
             && self.holds(position).await?
         {
-            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
         Ok(())
     }
 
     async fn holds(&self, position: Position) -> Result<bool, Error> {
-        Ok(self.get_raw(json!({"seq": position.sequence})).await?.is_some_and(|raw| raw.position() == position))
+        Ok(self.message(position.sequence).await?.is_some_and(|message| message.position == position))
     }
 
     pub(crate) async fn delete_message(&self, sequence: u64) -> Result<(), Error> {
         let request = json!({"seq": sequence, "no_erase": true});
-        self.nats
-            .api::<IgnoredAny>(&format!("STREAM.MSG.DELETE.{}", self.name), request, REQUEST_TIMEOUT)
-            .await
-            .map(drop)
+        self.nats.api::<IgnoredAny>(&format!("STREAM.MSG.DELETE.{}", self.name), request, REQUEST_TIMEOUT).await?;
+        Ok(())
     }
 
     /// Deletes every message, and says how many there were.
@@ -301,9 +330,22 @@ impl Stream {
         }
     }
 
+    /// Deletes the messages that a purge request selects, and says how many there were.
     pub(crate) async fn purge_where(&self, request: Value) -> Result<u64, Error> {
-        let answer: Value = self.nats.api(&format!("STREAM.PURGE.{}", self.name), request, LONG_TIMEOUT).await?;
-        Ok(answer["purged"].as_u64().unwrap_or(0))
+        #[derive(Deserialize)]
+        struct Answer {
+            purged: u64,
+        }
+        let answer: Answer = self.nats.api(&format!("STREAM.PURGE.{}", self.name), request, LONG_TIMEOUT).await?;
+        Ok(answer.purged)
+    }
+
+    /// Deletes the stream with all that it holds.
+    pub async fn delete(&self) -> Result<(), Error> {
+        match self.nats.api::<IgnoredAny>(&format!("STREAM.DELETE.{}", self.name), (), LONG_TIMEOUT).await {
+            Ok(_) | Err(Error::NoStream) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -313,7 +355,8 @@ mod tests {
 
     #[test]
     fn only_a_real_sequence_means_stored() {
-        let confirmed = |answer: &str| parse::<Published>(answer.as_bytes()).unwrap().confirmed().map(|ack| ack.seq);
+        let confirmed =
+            |answer: &str| parse::<Published>(answer.as_bytes()).unwrap().confirmed().map(|stored| stored.sequence);
         assert_eq!(confirmed(r#"{"stream":"s","seq":4}"#), Ok(4));
         assert!(confirmed(r#"{"stream":"s","seq":0,"duplicate":true}"#).is_err());
         assert_eq!(

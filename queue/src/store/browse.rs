@@ -1,32 +1,49 @@
 //! Reading through a stream without claiming anything. Work queues allow no second consumer, so it goes by sequence.
 
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 
-use crate::{Error, Record, Stream};
+use super::record::{QueueStream, Record};
+use crate::jetstream::error::Error;
+use crate::jetstream::stream::EVERY_SUBJECT;
 
+/// The most messages that are asked for at once.
 const WIDEST: u64 = 64;
-const MOST_BYTES: u64 = 8 << 20;
+/// The most bytes that one batch should bring.
+const MOST_BYTES: u64 = 16 << 20;
 
 /// Walks the messages that a stream held when the walk began, a bounded batch at a time.
 pub struct Browser {
-    stream: Stream,
+    stream: QueueStream,
     next: u64,
     last: u64,
+    /// How many sequences the next batch covers.
     width: u64,
+    stream_messages: u64,
+    stream_bytes: u64,
+    /// The stored size of the smallest message so far.
+    smallest: u64,
 }
 
 impl Browser {
     /// Starts after the sequence `after`. A stream that does not exist is empty.
-    pub async fn open(stream: Stream, after: u64) -> Result<Self, Error> {
-        let last = match stream.info().await {
-            Ok(info) => info.last().sequence,
-            Err(Error::NoStream) => 0,
-            Err(error) => return Err(error),
+    pub async fn open(stream: QueueStream, after: u64) -> Result<Self, Error> {
+        let info = match stream.info().await {
+            Err(Error::NoStream) => None,
+            info => Some(info?),
         };
-        Ok(Self { stream, next: after.saturating_add(1), last, width: 1 })
+        Ok(Self {
+            stream,
+            next: after.saturating_add(1),
+            last: info.as_ref().map_or(0, |info| info.last().sequence),
+            width: 1,
+            stream_messages: info.as_ref().map_or(0, |info| info.messages()),
+            stream_bytes: info.as_ref().map_or(0, |info| info.bytes()),
+            smallest: u64::MAX,
+        })
     }
 
     /// Ends the walk at this sequence, or sooner.
+    #[must_use]
     pub fn until(self, last: u64) -> Self {
         Self { last: self.last.min(last), ..self }
     }
@@ -36,18 +53,33 @@ impl Browser {
         self.last
     }
 
-    /// The next messages, in order. Empty at the end.
+    /// The next messages, in order. It is empty at the end.
     pub async fn batch(&mut self) -> Result<Vec<Record>, Error> {
-        let sequences = self.next..self.next.saturating_add(self.width).min(self.last + 1);
-        let found = try_join_all(sequences.map(|sequence| self.stream.next(sequence, ">"))).await?;
-        let mut records: Vec<Record> =
-            found.into_iter().flatten().filter(|r| r.position.sequence <= self.last).collect();
+        if self.next > self.last {
+            return Ok(Vec::new());
+        }
+        // Only the first read may jump over a gap. If all did, each would bring the same message from behind it.
+        let end = self.next.saturating_add(self.width).min(self.last + 1);
+        let first = self.stream.next(self.next, EVERY_SUBJECT);
+        let others = try_join_all((self.next + 1..end).map(|sequence| self.stream.peek(sequence)));
+        let (first, others) = try_join(first, others).await?;
+        let mut records: Vec<Record> = others.into_iter().flatten().map(Record::from).chain(first).collect();
+        records.retain(|record| record.position.sequence <= self.last);
         records.sort_by_key(|record| record.position);
         records.dedup_by_key(|record| record.position);
+
         self.next = records.last().map_or(self.last, |record| record.position.sequence) + 1;
-        // Asking for many at once pays only where sequences are dense and messages small.
-        let largest = records.iter().map(|record| record.envelope.size() as u64).max().unwrap_or(1);
-        self.width = (records.len() as u64 * 2).min(MOST_BYTES / largest).clamp(1, WIDEST);
+        self.smallest = records.iter().map(|record| record.envelope.stored_size()).fold(self.smallest, u64::min);
+        // Asking for many at once pays only where the sequences are dense.
+        self.width = (records.len() as u64 * 2).min(self.safe_width()).clamp(1, WIDEST);
         Ok(records)
+    }
+
+    /// How many messages fit in a batch. NATS does not tell a message's size in advance, so this goes by the totals.
+    fn safe_width(&self) -> u64 {
+        let bytes_in_larger = self.stream_bytes.saturating_sub(self.stream_messages.saturating_mul(self.smallest));
+        let are_all_alike = bytes_in_larger <= MOST_BYTES;
+        let expected_size = if are_all_alike { self.smallest } else { self.stream.nats.max_payload() as u64 };
+        MOST_BYTES / expected_size.max(1)
     }
 }

@@ -5,9 +5,13 @@
 //! | 1 | the version |
 //! | 16, 8 | the message id, and when it was accepted |
 //! | 4 + n, five times | sender, idempotency key, path and query, headers, body |
-//! | 1 + 4 + n, any number | sections, each with a tag. A reader passes over tags that it does not know |
+//! | 1 + 4 + n, any number | sections, each with a tag |
 //!
 //! The headers are names and values in turn, each with a length of 4 bytes before it.
+//!
+//! A section with an unknown tag below 128 is kept as it is, through every move. One with an unknown tag from 128 up
+//! changes what the message means, so the envelope counts as unreadable. The first release drops both kinds, so a new
+//! section needs a new feature level.
 
 use std::ops::Range;
 
@@ -16,125 +20,103 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use uuid::Uuid;
 use waystation_crds::text::clip;
 
-use crate::Timestamp;
+use super::attempts::{DeadReason, History};
+use crate::jetstream::time::Timestamp;
 
 const VERSION: u8 = 1;
 const KEY_SECTION: u8 = 1;
 const HISTORY_SECTION: u8 = 2;
+const UNFILTERED_SECTION: u8 = 3;
+const FIRST_REQUIRED_SECTION: u8 = 128;
+/// A section's tag and length.
+const SECTION_HEAD: usize = 1 + 4;
+/// The version, the id, the time and the five lengths.
+const FIXED_SIZE: usize = 1 + 16 + 8 + 5 * 4;
 const LONGEST_IDEMPOTENCY_KEY: usize = 256;
+/// At most what JetStream's record, subject and headers add to a message.
+const RECORD_OVERHEAD: u64 = 256;
 
 /// What a sender posted.
 pub struct Message<'a> {
+    /// The id that the sender is told, and that every destination gets.
     pub id: Uuid,
+    /// When ingest took it.
     pub accepted: Timestamp,
+    /// The sender's name, which is empty when ingest is open to all.
     pub sender: &'a str,
+    /// The sender's own key for it, which is empty if there is none.
     pub idempotency_key: &'a str,
+    /// The path and query that it was posted to.
     pub target: &'a str,
+    /// The headers to pass on.
     pub headers: &'a HeaderMap,
+    /// The body, as it arrived.
     pub body: &'a [u8],
 }
 
+/// One destination's copy of a message. A clone shares the bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Envelope {
+    /// The message's id.
     pub id: Uuid,
+    /// When ingest took it.
     pub accepted: Timestamp,
     /// The hash of its ordering key.
     pub key: Option<u128>,
+    /// What has been tried, if anything.
     pub history: Option<History>,
-    /// All but the sections, which every copy shares.
+    /// The pod that stored this copy did not understand the destination's filter. It has to be run before delivery.
+    pub unfiltered: bool,
+    /// All but the sections. Every copy shares these bytes.
     base: Bytes,
+    /// Where each [`Part`] is in `base`.
     parts: [Range<usize>; 5],
+    /// The sections that a later version wrote, as they were stored.
+    unknown_sections: Vec<u8>,
 }
 
-/// What has been tried.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct History {
-    pub attempts: u32,
-    pub errors: u32,
-    pub first_error: Timestamp,
-    pub last_attempt: Timestamp,
-    pub status: Option<u16>,
-    pub dead_reason: DeadReason,
-    pub excerpt: String,
-}
-
-/// Why a message is a dead letter, if it is one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum DeadReason {
-    #[default]
-    Waiting = 0,
-    GaveUp = 1,
-    Cancelled = 2,
-    /// The stored bytes were not an envelope that this version reads. They are this one's body.
-    Unreadable = 3,
-}
-
-impl DeadReason {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::GaveUp => "gave_up",
-            Self::Cancelled => "cancelled",
-            Self::Unreadable => "unreadable",
-        }
-    }
-}
-
-impl History {
-    /// The excerpt is padded to this, so that rescheduling a message never makes it larger.
-    pub const EXCERPT: usize = 256;
-    const SIZE: usize = 27 + Self::EXCERPT;
-
-    fn write(&self, out: &mut Vec<u8>) {
-        let excerpt = clip(&self.excerpt, Self::EXCERPT);
-        out.put_u32(self.attempts);
-        out.put_u32(self.errors);
-        out.put_u64(self.first_error.0);
-        out.put_u64(self.last_attempt.0);
-        out.put_u16(self.status.unwrap_or(0));
-        out.put_u8(self.dead_reason as u8);
-        out.put_slice(excerpt.as_bytes());
-        out.put_bytes(0, Self::EXCERPT - excerpt.len());
-    }
-
-    fn read(mut bytes: &[u8]) -> Option<Self> {
-        Some(Self {
-            attempts: bytes.try_get_u32().ok()?,
-            errors: bytes.try_get_u32().ok()?,
-            first_error: Timestamp(bytes.try_get_u64().ok()?),
-            last_attempt: Timestamp(bytes.try_get_u64().ok()?),
-            status: Some(bytes.try_get_u16().ok()?).filter(|&status| status != 0),
-            dead_reason: *[DeadReason::Waiting, DeadReason::GaveUp, DeadReason::Cancelled, DeadReason::Unreadable]
-                .get(bytes.try_get_u8().ok()? as usize)?,
-            excerpt: str::from_utf8(bytes.get(..Self::EXCERPT)?).ok()?.trim_end_matches('\0').into(),
-        })
-    }
+/// The parts of a message, in the order in which they are stored.
+#[derive(Clone, Copy)]
+enum Part {
+    Sender,
+    IdempotencyKey,
+    Target,
+    Headers,
+    Body,
 }
 
 impl Envelope {
     /// Room for all of a stored message but its body: the request's head, what the hub adds, and NATS's headers.
     pub const OVERHEAD: u64 = 128 << 10;
 
+    /// Writes a new message.
     pub fn new(message: &Message<'_>) -> Self {
         let Message { id, accepted, sender, target, headers, body, .. } = *message;
         let key = clip(message.idempotency_key, LONGEST_IDEMPOTENCY_KEY);
-        let headers_size: usize = headers.iter().map(|(name, value)| 8 + name.as_str().len() + value.len()).sum();
-        let mut out = Vec::with_capacity(45 + sender.len() + key.len() + target.len() + headers_size + body.len());
+        let headers_size: usize = headers.iter().map(|(name, value)| 4 + name.as_str().len() + 4 + value.len()).sum();
+        let size = FIXED_SIZE + sender.len() + key.len() + target.len() + headers_size + body.len();
+        let mut out = Vec::with_capacity(size);
         out.put_u8(VERSION);
         out.put_slice(id.as_bytes());
         out.put_u64(accepted.0);
-        let [sender, key, target] = [sender, key, target].map(|text| put(&mut out, text.as_bytes()));
+        let sender_at = put(&mut out, sender.as_bytes());
+        let key_at = put(&mut out, key.as_bytes());
+        let target_at = put(&mut out, target.as_bytes());
         out.put_u32(headers_size as u32);
         let headers_at = out.len()..out.len() + headers_size;
         for (name, value) in headers {
             put(&mut out, name.as_ref());
             put(&mut out, value.as_bytes());
         }
-        let parts = [sender, key, target, headers_at, put(&mut out, body)];
-        Self { id, accepted, key: None, history: None, base: out.into(), parts }
+        let body_at = put(&mut out, body);
+        Self::without_sections(id, accepted, out.into(), [sender_at, key_at, target_at, headers_at, body_at])
     }
 
-    /// Never fails: bytes that are no envelope are wrapped in one, so that they can be kept as a dead letter.
+    fn without_sections(id: Uuid, accepted: Timestamp, base: Bytes, parts: [Range<usize>; 5]) -> Self {
+        Self { id, accepted, key: None, history: None, unfiltered: false, base, parts, unknown_sections: Vec::new() }
+    }
+
+    /// Reads stored bytes. If they are no envelope they are wrapped in one, so that they can be kept as a dead letter.
     pub fn decode(stored: Bytes, stored_at: Timestamp) -> Self {
         Self::read(&stored).unwrap_or_else(|| {
             let message = Message {
@@ -156,77 +138,96 @@ impl Envelope {
 
     fn read(stored: &Bytes) -> Option<Self> {
         let mut rest = stored.strip_prefix(&[VERSION])?;
-        let (id, accepted) = (Uuid::from_u128(rest.try_get_u128().ok()?), Timestamp(rest.try_get_u64().ok()?));
+        let id = Uuid::from_u128(rest.try_get_u128().ok()?);
+        let accepted = Timestamp(rest.try_get_u64().ok()?);
         let mut parts: [Range<usize>; 5] = Default::default();
         for part in &mut parts {
             let length = take(&mut rest)?.len();
-            *part = stored.len() - rest.len() - length..stored.len() - rest.len();
+            let end = stored.len() - rest.len();
+            *part = end - length..end;
         }
-        let mut envelope = Self { id, accepted, key: None, history: None, base: stored.slice(..parts[4].end), parts };
+        let base = stored.slice(..stored.len() - rest.len());
+        let mut envelope = Self::without_sections(id, accepted, base, parts);
         while let Ok(tag) = rest.try_get_u8() {
             let mut section = take(&mut rest)?;
             match tag {
                 KEY_SECTION => envelope.key = Some(section.try_get_u128().ok()?),
                 HISTORY_SECTION => envelope.history = Some(History::read(section)?),
-                _ => {}
+                UNFILTERED_SECTION => envelope.unfiltered = true,
+                FIRST_REQUIRED_SECTION.. => return None,
+                _ => put_section(&mut envelope.unknown_sections, tag, section),
             }
         }
         Some(envelope)
     }
 
+    /// The bytes to store.
     pub fn encode(&self) -> Bytes {
-        if self.key.is_none() && self.history.is_none() {
+        if self.size() == self.base.len() {
             return self.base.clone();
         }
         let mut out = Vec::with_capacity(self.size());
         out.put_slice(&self.base);
         if let Some(key) = self.key {
-            out.put_u8(KEY_SECTION);
-            put(&mut out, &key.to_be_bytes());
+            put_section(&mut out, KEY_SECTION, &key.to_be_bytes());
         }
         if let Some(history) = &self.history {
             out.put_u8(HISTORY_SECTION);
             out.put_u32(History::SIZE as u32);
             history.write(&mut out);
         }
+        if self.unfiltered {
+            put_section(&mut out, UNFILTERED_SECTION, &[]);
+        }
+        out.put_slice(&self.unknown_sections);
         out.into()
     }
 
     /// The length of [`Self::encode`]'s result.
     pub fn size(&self) -> usize {
-        self.base.len() + self.key.map_or(0, |_| 21) + self.history.as_ref().map_or(0, |_| 5 + History::SIZE)
+        let key = self.key.map_or(0, |_| SECTION_HEAD + size_of::<u128>());
+        let history = self.history.as_ref().map_or(0, |_| SECTION_HEAD + History::SIZE);
+        let unfiltered = if self.unfiltered { SECTION_HEAD } else { 0 };
+        self.base.len() + key + history + unfiltered + self.unknown_sections.len()
     }
 
-    /// At most what it takes in a stream, with JetStream's record, subject and headers.
+    /// At most what it takes in a stream.
     pub fn stored_size(&self) -> u64 {
-        self.size() as u64 + 256
+        self.size() as u64 + RECORD_OVERHEAD
     }
 
+    /// Whether it is a dead letter, and why.
     pub fn dead_reason(&self) -> DeadReason {
         self.history.as_ref().map_or(DeadReason::Waiting, |history| history.dead_reason)
     }
 
-    fn text(&self, part: usize) -> &str {
-        str::from_utf8(&self.base[self.parts[part].clone()]).unwrap_or_default()
+    fn range(&self, part: Part) -> Range<usize> {
+        self.parts[part as usize].clone()
     }
 
+    fn text(&self, part: Part) -> &str {
+        str::from_utf8(&self.base[self.range(part)]).unwrap_or_default()
+    }
+
+    /// The sender's name, which is empty if ingest was open to all.
     pub fn sender(&self) -> &str {
-        self.text(0)
+        self.text(Part::Sender)
     }
 
-    /// The start of the key, or nothing if the message had none.
+    /// The start of the idempotency key, which is empty if the message had none.
     pub fn idempotency_key(&self) -> &str {
-        self.text(1)
+        self.text(Part::IdempotencyKey)
     }
 
     /// The path and query that it was posted to.
     pub fn target(&self) -> &str {
-        self.text(2)
+        self.text(Part::Target)
     }
 
+    /// The headers to pass on.
     pub fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::with_capacity(12);
-        let mut rest = &self.base[self.parts[3].clone()];
+        let mut rest = &self.base[self.range(Part::Headers)];
         while let Some((name, value)) = take(&mut rest).zip(take(&mut rest)) {
             let value = HeaderValue::from_maybe_shared(self.base.slice_ref(value));
             if let (Ok(name), Ok(value)) = (HeaderName::from_bytes(name), value) {
@@ -236,17 +237,25 @@ impl Envelope {
         headers
     }
 
+    /// The body, as it arrived.
     pub fn body(&self) -> Bytes {
-        self.base.slice(self.parts[4].clone())
+        self.base.slice(self.range(Part::Body))
     }
 }
 
+/// Writes a length and that many bytes, and returns where the bytes are.
 fn put(out: &mut Vec<u8>, bytes: &[u8]) -> Range<usize> {
     out.put_u32(bytes.len() as u32);
     out.put_slice(bytes);
     out.len() - bytes.len()..out.len()
 }
 
+fn put_section(out: &mut Vec<u8>, tag: u8, bytes: &[u8]) {
+    out.put_u8(tag);
+    put(out, bytes);
+}
+
+/// Reads what [`put`] wrote.
 fn take<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = rest.try_get_u32().ok()?;
     rest.split_off(..length as usize)
@@ -262,10 +271,9 @@ mod tests {
         let mut headers = HeaderMap::new();
         headers.append("x-a", HeaderValue::from_static("1"));
         headers.append("x-a", HeaderValue::from_bytes(b"\xff").unwrap());
-        let (id, accepted) = (Uuid::from_u128(7), Timestamp(9));
         Envelope::new(&Message {
-            id,
-            accepted,
+            id: Uuid::from_u128(7),
+            accepted: Timestamp(9),
             sender: "s",
             idempotency_key: "k",
             target: "/p",
@@ -286,15 +294,14 @@ mod tests {
         );
         let stored = Bytes::from(hex::decode(stored.replace(' ', "")).unwrap());
         let envelope = Envelope::decode(stored.clone(), Timestamp(0));
-        let (first_error, last_attempt, excerpt) = (Timestamp(10), Timestamp(11), "no".into());
         let history = History {
             attempts: 3,
             errors: 2,
-            first_error,
-            last_attempt,
+            first_error: Timestamp(10),
+            last_attempt: Timestamp(11),
             status: Some(500),
             dead_reason: DeadReason::GaveUp,
-            excerpt,
+            excerpt: "no".into(),
         };
         assert_eq!(envelope, Envelope { key: Some(5), history: Some(history), ..sample(b"\x00\xff") });
         assert_eq!((envelope.sender(), envelope.idempotency_key(), envelope.target()), ("s", "k", "/p"));
@@ -306,17 +313,31 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_section_is_passed_over() {
-        let stored = [&sample(b"b").encode()[..], &[99, 0, 0, 0, 1, 0]].concat();
-        assert_eq!(Envelope::decode(stored.into(), Timestamp(0)), sample(b"b"));
+    fn an_unknown_section_survives_a_move() {
+        let section = [99, 0, 0, 0, 1, 7];
+        let stored = [&sample(b"b").encode()[..], &section].concat();
+        let mut envelope = Envelope::decode(stored.into(), Timestamp(0));
+        assert_eq!(envelope.body(), "b");
+        envelope.history = Some(History::default());
+        assert!(envelope.encode().ends_with(&section));
+        assert_eq!(envelope.encode().len(), envelope.size());
+    }
+
+    #[test]
+    fn an_unknown_section_that_is_required_makes_the_message_unreadable() {
+        let stored = Bytes::from([&sample(b"b").encode()[..], &[200, 0, 0, 0, 0]].concat());
+        let envelope = Envelope::decode(stored.clone(), Timestamp(0));
+        assert_eq!(envelope.dead_reason(), DeadReason::Unreadable);
+        assert_eq!(envelope.body(), stored);
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn what_is_stored_is_read_back(body: Vec<u8>, key: Option<u128>, excerpt in "\\PC{0,60}") {
-            let envelope = Envelope { key, history: Some(History { excerpt, ..History::default() }), ..sample(&body) };
+        fn what_is_stored_is_read_back(body: Vec<u8>, key: Option<u128>, unfiltered: bool, excerpt in "\\PC{0,60}") {
+            let history = Some(History { excerpt, ..History::default() });
+            let envelope = Envelope { key, history, unfiltered, ..sample(&body) };
             prop_assert_eq!(Envelope::decode(envelope.encode(), Timestamp(0)), envelope);
         }
 

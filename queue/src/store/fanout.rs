@@ -1,7 +1,6 @@
 //! Storing a routed message: a copy in each destination's queue, or one in the endpoint queue.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -9,29 +8,47 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 use waystation_crds::resource::WhenFull;
 
+use super::envelope::Envelope;
+use super::queues::{ENDPOINT, Lane, Move, Queue, Queues};
+use super::record::Record;
+use crate::config::compiled::Config;
+use crate::config::target::{Destined, Target};
+use crate::jetstream::connection::Nats;
+use crate::jetstream::error::Error;
 use crate::metrics::{self, Dropped};
-use crate::store::queues::move_id;
-use crate::{Config, ENDPOINT, Envelope, Error, Lane, Nats, Queue, Queues, Record, Target};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How long a publish goes on being tried while NATS elects a leader or the pod reconnects.
-const TRYING: Duration = Duration::from_secs(2);
-/// How long a message waits for a copy that may not make it fail.
-const BEST_EFFORT: Duration = Duration::from_secs(1);
-/// How long a queue is taken for full before NATS is asked again, and how long before that is forgotten.
-const FULL_FOR: Duration = Duration::from_millis(100);
-const FULL_FORGOTTEN: Duration = Duration::from_hours(1);
-/// An ordered copy is a copy in memory too, so those of a larger message are stored one after another.
-const LARGE: usize = 256 << 10;
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a message waits for the copy of a destination that is not durable.
+const BEST_EFFORT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a queue is taken for full before NATS is asked again.
+const FULL_RECHECK: Duration = Duration::from_millis(100);
+/// A full queue that no message has come for in this time is forgotten.
+const FULL_MEMORY: Duration = Duration::from_hours(1);
+/// A queue that was full is watched until it has room for this many messages, or a tenth of it is free.
+const ROOMY_MESSAGES: u64 = 1000;
+/// An ordered copy is a copy in memory too, so the copies of a larger message are stored one after another.
+const LARGE_MESSAGE: usize = 256 << 10;
 
+/// Stores messages, and remembers which queues are full.
 pub struct Fanout {
     endpoint: Queues,
-    /// For each queue that was found full: when it was last looked at, and the room that it had.
-    full: Mutex<HashMap<String, (Instant, u64)>>,
+    /// The queues that were found full, by hash.
+    full: Mutex<HashMap<String, Room>>,
 }
 
+/// The free bytes of a queue, and when they were measured.
+#[derive(Clone, Copy)]
+struct Room {
+    bytes: u64,
+    measured_at: Instant,
+}
+
+/// What became of a copy that needs nothing more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stored {
+    /// It is in the queue.
     New,
     /// The queue has had this idempotency key.
     Duplicate,
@@ -39,35 +56,44 @@ pub enum Stored {
     Dropped,
 }
 
+/// Why a message could not be stored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
+    /// The queue of the destination with this id has no room.
     #[error("the queue of {0} is full")]
     Full(String),
+    /// NATS did not take it.
     #[error(transparent)]
     Unavailable(#[from] Error),
 }
 
-type Copy = (Arc<Target>, Option<u128>);
-
 impl Fanout {
+    /// Stores through this connection.
     pub fn new(nats: &Nats) -> Self {
         Self { endpoint: Queues::endpoint(nats), full: Mutex::default() }
     }
 
+    /// Whether no message is held.
     pub async fn endpoint_is_empty(&self) -> Result<bool, Error> {
         Ok(self.endpoint.stream(Queue::Queue).info().await?.messages() == 0)
     }
 
+    /// Stores a message in the endpoint queue, to be routed when it is released.
     pub async fn hold(&self, config: &Config, envelope: &Envelope) -> Result<Stored, Refusal> {
-        match publish(&self.endpoint, Lane::Durable, envelope, idempotency_id(config, envelope).as_deref(), false).await
-        {
-            Err(Error::Full | Error::TooLarge) => Err(Refusal::Full(ENDPOINT.into())),
+        let id = idempotency_id(config, envelope);
+        match publish(&self.endpoint, Lane::Durable, envelope, id.as_deref(), Repeat::Harmful).await {
+            Err(error) if error.is_no_room() => Err(Refusal::Full(ENDPOINT.into())),
             stored => Ok(stored?),
         }
     }
 
     /// Stores a new message's copies, and says how each fared. After a refusal some may have been stored.
-    pub async fn store(&self, config: &Config, envelope: &Envelope, copies: &[Copy]) -> Result<Vec<Stored>, Refusal> {
+    pub async fn store(
+        &self,
+        config: &Config,
+        envelope: &Envelope,
+        copies: &[Destined],
+    ) -> Result<Vec<Stored>, Refusal> {
         self.check_room(envelope, copies).await?;
         self.store_each(envelope, copies, idempotency_id(config, envelope).as_deref()).await.into_iter().collect()
     }
@@ -77,17 +103,22 @@ impl Fanout {
         &self,
         config: &Config,
         held: &Record,
-        copies: &[Copy],
+        copies: &[Destined],
     ) -> Result<Vec<Result<Stored, Refusal>>, Refusal> {
         self.check_room(&held.envelope, copies).await?;
-        let id = idempotency_id(config, &held.envelope).unwrap_or_else(|| move_id('e', (Queue::Queue, held.position)));
+        let id = idempotency_id(config, &held.envelope);
+        let id = id.unwrap_or_else(|| Move::Release.id((Queue::Queue, held.position)));
         Ok(self.store_each(&held.envelope, copies, Some(&id)).await)
     }
 
-    async fn store_each(&self, envelope: &Envelope, copies: &[Copy], id: Option<&str>) -> Vec<Result<Stored, Refusal>> {
-        let stores = copies.iter().map(|copy| self.store_copy(envelope, copy, id));
-        if copies.len() > 1 && envelope.size() <= LARGE {
-            return join_all(stores).await;
+    async fn store_each(
+        &self,
+        envelope: &Envelope,
+        copies: &[Destined],
+        id: Option<&str>,
+    ) -> Vec<Result<Stored, Refusal>> {
+        if copies.len() > 1 && envelope.size() <= LARGE_MESSAGE {
+            return join_all(copies.iter().map(|copy| self.store_copy(envelope, copy, id))).await;
         }
         let mut outcomes = Vec::with_capacity(copies.len());
         for copy in copies {
@@ -96,25 +127,28 @@ impl Fanout {
         outcomes
     }
 
-    async fn store_copy(&self, envelope: &Envelope, (target, key): &Copy, id: Option<&str>) -> Result<Stored, Refusal> {
-        let (Target { config, queues, .. }, mut copy) = (&**target, envelope.clone());
+    async fn store_copy(&self, envelope: &Envelope, destined: &Destined, id: Option<&str>) -> Result<Stored, Refusal> {
+        let Destined { target, key } = destined;
+        let Target { config, queues, .. } = &**target;
+        let mut copy = envelope.clone();
         copy.key = *key;
+        copy.unfiltered = !target.is_understood();
         let stored = if config.durable {
-            publish(queues, Lane::Durable, &copy, id, key.is_none()).await
+            let repeat = if key.is_some() { Repeat::Harmful } else { Repeat::Harmless };
+            publish(queues, Lane::Durable, &copy, id, repeat).await
         } else {
-            Box::pin(timeout(BEST_EFFORT, publish(queues, Lane::Once, &copy, id, false)))
-                .await
-                .unwrap_or(Err(Error::Unanswered))
+            let publishing = publish(queues, Lane::Once, &copy, id, Repeat::Harmful);
+            Box::pin(timeout(BEST_EFFORT_TIMEOUT, publishing)).await.unwrap_or(Err(Error::Unanswered))
         };
         let reason = match stored {
             Ok(stored) => return Ok(stored),
-            Err(Error::Full | Error::TooLarge) if refuses_when_full(target) => {
+            Err(error) if error.is_no_room() && refuses_when_full(target) => {
                 let mut full = self.full.lock();
-                full.retain(|_, (seen, _)| seen.elapsed() < FULL_FORGOTTEN);
-                full.insert(queues.hash().into(), (Instant::now(), copy.size() as u64));
+                full.retain(|_, room| room.measured_at.elapsed() < FULL_MEMORY);
+                full.insert(queues.hash().into(), Room { bytes: copy.size() as u64, measured_at: Instant::now() });
                 return Err(Refusal::Full(config.id.to_string()));
             }
-            Err(Error::Full | Error::TooLarge) => Dropped::QueueFull,
+            Err(error) if error.is_no_room() => Dropped::QueueFull,
             Err(error) if config.durable || !queues.nats().is_connected() => return Err(error.into()),
             Err(_) => Dropped::NotStored,
         };
@@ -123,28 +157,32 @@ impl Fanout {
     }
 
     /// Refuses a message before any copy is written, if one of its queues is known to be full.
-    async fn check_room(&self, envelope: &Envelope, copies: &[Copy]) -> Result<(), Refusal> {
+    async fn check_room(&self, envelope: &Envelope, copies: &[Destined]) -> Result<(), Refusal> {
         if self.full.lock().is_empty() {
             return Ok(());
         }
         let needed = envelope.stored_size();
-        for (target, _) in copies.iter().filter(|(target, _)| refuses_when_full(target)) {
-            let hash = target.queues.hash();
-            let Some((seen, mut room)) = self.full.lock().get(hash).copied() else { continue };
-            if room >= needed || seen.elapsed() > FULL_FOR {
-                let info = Box::pin(target.queues.stream(Queue::Queue).info()).await?;
-                room = info.max_bytes().saturating_sub(info.bytes());
-                // The queue stays under watch until it has a good deal of room, or it would flap.
-                match room > (info.max_bytes() / 10).min(needed * 1000) && room >= needed {
-                    true => self.full.lock().remove(hash),
-                    false => self.full.lock().insert(hash.into(), (Instant::now(), room)),
-                };
-            }
-            if room < needed {
+        for Destined { target, .. } in copies.iter().filter(|copy| refuses_when_full(&copy.target)) {
+            let Some(room) = self.full.lock().get(target.queues.hash()).copied() else { continue };
+            let is_still_full = room.bytes < needed && room.measured_at.elapsed() <= FULL_RECHECK;
+            if is_still_full || Box::pin(self.measure_room(&target.queues, needed)).await? < needed {
                 return Err(Refusal::Full(target.config.id.to_string()));
             }
         }
         Ok(())
+    }
+
+    /// The free bytes of a queue that was full. It stays under watch until it has a good deal, or it would flap.
+    async fn measure_room(&self, queues: &Queues, needed: u64) -> Result<u64, Error> {
+        let info = queues.stream(Queue::Queue).info().await?;
+        let bytes = info.max_bytes().saturating_sub(info.bytes());
+        let is_roomy = bytes >= needed && bytes > (info.max_bytes() / 10).min(needed * ROOMY_MESSAGES);
+        if is_roomy {
+            self.full.lock().remove(queues.hash());
+        } else {
+            self.full.lock().insert(queues.hash().into(), Room { bytes, measured_at: Instant::now() });
+        }
+        Ok(bytes)
     }
 }
 
@@ -154,24 +192,36 @@ fn refuses_when_full(target: &Target) -> bool {
 
 /// Each id costs the server memory for the whole window, so only a message with an idempotency key gets one.
 fn idempotency_id(config: &Config, envelope: &Envelope) -> Option<String> {
-    (!envelope.idempotency_key().is_empty() && !config.settings.idempotency_window.is_zero())
-        .then(|| envelope.id.to_string())
+    let needs_id = !envelope.idempotency_key().is_empty() && !config.settings.idempotency_window.is_zero();
+    needs_id.then(|| envelope.id.to_string())
 }
 
-/// An unanswered publish may still land, at any time. It is sent again only where a late repeat does no harm.
+/// What a second copy of a message would do, if it were stored at any later time.
+#[derive(Clone, Copy, PartialEq)]
+enum Repeat {
+    Harmless,
+    /// It could break an order, or be a second attempt where only one is promised.
+    Harmful,
+}
+
+/// An unanswered publish may still land, at any time. It is sent again only if a repeat is harmless, or its id
+/// lets NATS drop the repeat.
 async fn publish(
     queues: &Queues,
     lane: Lane,
     envelope: &Envelope,
     id: Option<&str>,
-    may_repeat: bool,
+    repeat: Repeat,
 ) -> Result<Stored, Error> {
-    let (payload, mut first_failure) = (envelope.encode(), None);
+    let payload = envelope.encode();
+    let mut first_failure = None;
     loop {
         match queues.put(Queue::Queue, queues.lane(lane).clone(), id, payload.clone()).await {
-            Ok(ack) => return Ok(if ack.duplicate { Stored::Duplicate } else { Stored::New }),
-            Err(error) if first_failure.get_or_insert_with(Instant::now).elapsed() > TRYING => return Err(error),
-            Err(Error::Unanswered) if may_repeat || id.is_some() => {}
+            Ok(published) => return Ok(if published.duplicate { Stored::Duplicate } else { Stored::New }),
+            Err(error) if first_failure.get_or_insert_with(Instant::now).elapsed() > PUBLISH_TIMEOUT => {
+                return Err(error);
+            }
+            Err(Error::Unanswered) if repeat == Repeat::Harmless || id.is_some() => {}
             Err(error) if error.is_passing() => {}
             Err(error) => return Err(error),
         }

@@ -6,10 +6,13 @@
 use std::collections::BTreeSet;
 
 use crate::jetstream::error::Error;
-use crate::jetstream::stream::{Position, Receipt, Record};
+use crate::jetstream::stream::Receipt;
+use crate::jetstream::stream_info::Position;
 use crate::jetstream::time::Timestamp;
 use crate::store::envelope::Envelope;
-use crate::store::queues::{Lane, Queue, Queues, RetrySubject};
+use crate::store::queues::{Lane, Queue, Queues};
+use crate::store::record::Record;
+use crate::store::retry_queue::RetrySubject;
 
 /// How many backoff steps a retry queue has. A step holds the messages that have had the same number of errors, so
 /// the order in which they arrive on it is the order in which they fall due.
@@ -119,11 +122,11 @@ impl MessageStore {
 
     /// Lists what the queue and the retry queue hold.
     pub async fn inventory(&self) -> Result<Inventory, Error> {
-        let [has_durable, has_once] = self.queues.lanes_in_use().await?;
+        let lanes = self.queues.lanes_in_use().await?;
         let retry = self.queues.retry_subjects().await?;
         Ok(Inventory {
-            has_durable,
-            has_once,
+            has_durable: lanes.contains(&Lane::Durable),
+            has_once: lanes.contains(&Lane::Once),
             steps_in_use: retry.steps,
             rejected_keys: retry.rejected.into_iter().collect(),
             parked_keys: retry.behind.into_iter().collect(),

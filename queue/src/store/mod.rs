@@ -1,8 +1,23 @@
-//! Messages as they are stored: the envelope, a destination's queues, fan-out and the streams' layout.
+//! Messages as they are stored.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `envelope`, `attempts` | The bytes of a message, and of what has been tried with it |
+//! | `record` | A message with its place in a stream |
+//! | `queues`, `retry_queue` | A destination's streams and subjects, and the moves between them |
+//! | `fanout` | Storing a new message for each of its destinations |
+//! | `consumer`, `handle` | How a worker takes messages, and names them |
+//! | `browse` | Reading a queue without taking anything |
+//! | `layout`, `stream_spec` | How each stream is set up, and changed safely |
 
+pub(crate) mod attempts;
 pub(crate) mod browse;
+pub(crate) mod consumer;
 pub(crate) mod envelope;
 pub(crate) mod fanout;
 pub(crate) mod handle;
 pub(crate) mod layout;
 pub(crate) mod queues;
+pub(crate) mod record;
+pub(crate) mod retry_queue;
+pub(crate) mod stream_spec;

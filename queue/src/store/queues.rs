@@ -1,4 +1,4 @@
-//! A destination's three streams, their subjects, and the moves between them.
+//! A destination's three streams, their subjects, and the moves into and out of the dead letters.
 //!
 //! With `P` for the hub's prefix and `H` for the hash of the folded id:
 //!
@@ -10,33 +10,50 @@
 //! | `P.H.fence` | retry | a mark that a new owner writes and removes |
 //! | `P.H.dead` | dead | dead letters |
 
-use std::collections::HashSet;
-
 use async_nats::Subject;
 use bytes::Bytes;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use waystation_crds::DestinationId;
-use waystation_crds::config::Retries;
 
-use crate::jetstream::stream::{Conditions, Published};
-use crate::{DeadReason, ENDPOINT, Envelope, Error, Nats, Position, Record, Stream};
+use super::attempts::DeadReason;
+use super::envelope::Envelope;
+use super::record::{QueueStream, Record};
+use crate::jetstream::connection::Nats;
+use crate::jetstream::error::Error;
+use crate::jetstream::stream::{Conditions, EVERY_SUBJECT, Published, Stream};
+use crate::jetstream::stream_info::Position;
 
+/// What the endpoint queue is called wherever a destination's id would stand. No id starts with `_`.
+pub const ENDPOINT: &str = "_endpoint";
+
+/// How much of an id, and how many bytes of its hash, are in a stream's name.
+const SLUG_BYTES: usize = 24;
+const HASH_BYTES: usize = 10;
+
+/// One of a destination's three streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Queue {
+    /// Messages that wait for their first answer.
     Queue,
+    /// Rejected messages, and those that wait behind them.
     Retry,
+    /// Dead letters.
     Dead,
 }
 
 impl Queue {
-    /// In the order that messages move. Looking at them in this order misses none that is on its way.
+    /// The queues, in the order in which messages move. Looking at them in this order misses none that is on its way.
     pub const ALL: [Self; 3] = [Self::Queue, Self::Retry, Self::Dead];
 
+    /// The queue's name in commands, metrics and stream names.
     pub fn label(self) -> &'static str {
-        ["queue", "retry", "dead"][self as usize]
+        match self {
+            Self::Queue => "queue",
+            Self::Retry => "retry",
+            Self::Dead => "dead",
+        }
     }
 }
 
@@ -44,102 +61,100 @@ impl Queue {
 /// does not hold them up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
+    /// Copies that are tried until they succeed or are given up.
     Durable,
+    /// Copies that get one attempt.
     Once,
 }
 
-/// A part of the retry queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RetrySubject {
-    /// Rejected messages that have had the same number of errors. Arrival order is due order.
-    Step(usize),
-    /// A key's rejected message, on whichever step.
-    Rejected(u128),
-    /// The messages behind it.
-    Behind(u128),
+/// A kind of move. The letter is a part of the move's id.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(super) enum Move {
+    Release = b'e',
+    Retry = b'r',
+    Park = b'p',
+    DeadLetter = b'd',
+    Replay = b'q',
 }
 
-impl RetrySubject {
-    pub const STEPS: usize = Retries::MOST_BACKOFF_STEPS + 1;
-
-    /// The step for a message that has had this many errors.
-    pub fn step_after(errors: u32) -> usize {
-        (errors.saturating_sub(1) as usize).min(Self::STEPS - 1)
+impl Move {
+    /// An id that is the same for each try of one move, and different for any other. Its length is fixed, so that
+    /// rescheduling a message never makes it larger.
+    pub(super) fn id(self, (queue, position): (Queue, Position)) -> String {
+        format!("{}{}{:016x}{:016x}", char::from(self as u8), queue as u8, position.sequence, position.stored.0)
     }
 }
 
-/// What a retry queue holds.
-#[derive(Debug, Default)]
-pub struct RetrySubjects {
-    pub steps: [bool; RetrySubject::STEPS],
-    pub rejected: HashSet<u128>,
-    pub behind: HashSet<u128>,
-}
-
+/// The streams of one destination, or the endpoint queue.
 #[derive(Clone)]
 pub struct Queues {
-    /// Stands for the destination in subjects and bucket keys.
     hash: String,
-    root: String,
-    streams: [Stream; 3],
+    /// What every subject starts with.
+    pub(super) root: String,
+    streams: [QueueStream; 3],
     lanes: [Subject; 2],
 }
 
 impl Queues {
+    /// The queues of the destination with this id.
     pub fn of(nats: &Nats, id: &DestinationId) -> Self {
         let hash = Self::hash_of(id);
-        let names = Queue::ALL.map(|queue| format!("{}_{}_{hash}_{}", nats.prefix(), id.slug(24), queue.label()));
+        let name = |queue: Queue| format!("{}_{}_{hash}_{}", nats.prefix(), id.slug(SLUG_BYTES), queue.label());
+        let names = Queue::ALL.map(name);
         Self::new(nats, hash, names)
     }
 
+    /// What [`Self::hash`] is for the destination with this id.
     pub fn hash_of(id: &DestinationId) -> String {
-        hex::encode(&digest(&SHA256, id.folded().as_bytes()).as_ref()[..10])
+        hex::encode(&digest(&SHA256, id.folded().as_bytes()).as_ref()[..HASH_BYTES])
     }
 
-    /// The endpoint queue. It has only the stream [`Queue::Queue`].
+    /// The endpoint queue. Only its stream [`Queue::Queue`] exists.
     pub fn endpoint(nats: &Nats) -> Self {
-        Self::new(
-            nats,
-            ENDPOINT.into(),
-            ["", "_retry", "_dead"].map(|tail| format!("{}_endpoint{tail}", nats.prefix())),
-        )
+        let names = ["", "_retry", "_dead"].map(|ending| format!("{}_endpoint{ending}", nats.prefix()));
+        Self::new(nats, ENDPOINT.into(), names)
     }
 
     fn new(nats: &Nats, hash: String, names: [String; 3]) -> Self {
         let root = format!("{}.{hash}", nats.prefix());
-        let streams = names.map(|name| Stream { nats: nats.clone(), name: name.into() });
-        Self { lanes: ["durable", "once"].map(|lane| format!("{root}.q.{lane}").into()), hash, root, streams }
+        let streams = names.map(|name| QueueStream(Stream::new(nats, name)));
+        let lanes = ["durable", "once"].map(|lane| format!("{root}.q.{lane}").into());
+        Self { hash, root, streams, lanes }
     }
 
+    /// What stands for the destination in subjects and bucket keys.
     pub fn hash(&self) -> &str {
         &self.hash
     }
 
-    pub fn stream(&self, queue: Queue) -> &Stream {
+    /// The stream behind one of the queues.
+    pub fn stream(&self, queue: Queue) -> &QueueStream {
         &self.streams[queue as usize]
     }
 
     pub(crate) fn nats(&self) -> &Nats {
-        &self.streams[0].nats
+        &self.stream(Queue::Queue).nats
     }
 
-    pub(crate) fn lane(&self, lane: Lane) -> &Subject {
+    pub(super) fn lane(&self, lane: Lane) -> &Subject {
         &self.lanes[lane as usize]
     }
 
-    pub(crate) fn subjects(&self, queue: Queue) -> Vec<String> {
-        let tails: &[&str] = match queue {
+    pub(super) fn subjects(&self, queue: Queue) -> Vec<String> {
+        let endings: &[&str] = match queue {
             Queue::Queue => &["q.*"],
             Queue::Retry => &["r.*.*", "p.*", "fence"],
             Queue::Dead => &["dead"],
         };
-        tails.iter().map(|tail| format!("{}.{tail}", self.root)).collect()
+        endings.iter().map(|ending| format!("{}.{ending}", self.root)).collect()
     }
 
-    /// Whether each [`Lane`] has messages.
-    pub async fn lanes_in_use(&self) -> Result<[bool; 2], Error> {
-        let (_, subjects) = self.stream(Queue::Queue).subjects(">").await?;
-        Ok(self.lanes.each_ref().map(|lane| subjects.contains_key(lane.as_str())))
+    /// The lanes that have messages.
+    pub async fn lanes_in_use(&self) -> Result<Vec<Lane>, Error> {
+        let subjects = self.stream(Queue::Queue).subjects(EVERY_SUBJECT).await?;
+        let has_messages = |lane: &Lane| subjects.contains_key(self.lane(*lane).as_str());
+        Ok([Lane::Durable, Lane::Once].into_iter().filter(has_messages).collect())
     }
 
     /// Deletes every message in the queues listed, and says how many there were.
@@ -156,95 +171,29 @@ impl Queues {
         self.stream(Queue::Queue).next(sequence, self.lane(lane)).await
     }
 
-    /// The first message of a subject at or after `sequence`.
-    pub async fn next_in_retry(&self, subject: RetrySubject, sequence: u64) -> Result<Option<Record>, Error> {
-        let filter = match subject {
-            RetrySubject::Step(step) => format!("{}.r.{step}.*", self.root),
-            RetrySubject::Rejected(key) => format!("{}.r.*.{key:032x}", self.root),
-            RetrySubject::Behind(key) => format!("{}.p.{key:032x}", self.root),
-        };
-        match self.stream(Queue::Retry).next(sequence, &filter).await {
-            Err(Error::NoStream) => Ok(None),
-            other => other,
-        }
-    }
-
-    pub async fn retry_subjects(&self) -> Result<RetrySubjects, Error> {
-        let mut retry_subjects = RetrySubjects::default();
-        let subjects = match self.stream(Queue::Retry).subjects(">").await {
-            Err(Error::NoStream) => return Ok(retry_subjects),
-            other => other?.1,
-        };
-        let key = |token: &str| u128::from_str_radix(token, 16).ok();
-        for subject in subjects.keys() {
-            match subject.split('.').skip(2).collect::<Vec<_>>()[..] {
-                ["r", step, token] => {
-                    retry_subjects.steps[step.parse().unwrap_or(0).min(RetrySubject::STEPS - 1)] = true;
-                    retry_subjects.rejected.extend(key(token));
-                }
-                ["p", token] => retry_subjects.behind.extend(key(token)),
-                ["fence"] => self.clear_fence().await?,
-                _ => {}
-            }
-        }
-        Ok(retry_subjects)
-    }
-
-    /// Advances the retry queue's sequence, so that any ordered move that a former owner still has on its way is
-    /// refused. Returns the sequence that the next such move must expect.
-    pub async fn fence(&self) -> Result<u64, Error> {
-        let retry = self.stream(Queue::Retry);
-        match retry.publish(format!("{}.fence", self.root).into(), None, Bytes::new()).await {
-            Ok(mark) => self.clear_fence().await.map(|()| mark.seq),
-            // What has no room for the mark has none for a message.
-            Err(Error::Full) => Ok(retry.info().await?.last().sequence),
-            Err(error) => Err(error),
-        }
-    }
-
-    async fn clear_fence(&self) -> Result<(), Error> {
-        self.stream(Queue::Retry).purge_where(json!({"filter": format!("{}.fence", self.root)})).await.map(drop)
-    }
-
-    /// Stores the copy of a message that is moving to the retry queue: on its step if it has had an error, and
-    /// else behind its key's rejected message. Returns its sequence, or nothing if this move was made before.
-    pub async fn move_to_retry(
-        &self,
-        from: (Queue, Position),
-        envelope: &Envelope,
-        last_sequence: Option<u64>,
-    ) -> Result<Option<u64>, Error> {
-        let key = envelope.key.map_or_else(|| "_".into(), |key| format!("{key:032x}"));
-        let (mark, subject) = match envelope.history.as_ref().map_or(0, |history| history.errors) {
-            0 => ('p', format!("{}.p.{key}", self.root)),
-            errors => ('r', format!("{}.r.{}.{key}", self.root, RetrySubject::step_after(errors))),
-        };
-        let conditions = Conditions { id: Some(&move_id(mark, from)), last_sequence, ..Conditions::default() };
-        let stored = self.stream(Queue::Retry).publish(subject.into(), conditions.headers(), envelope.encode()).await?;
-        Ok((!stored.duplicate).then_some(stored.seq))
-    }
-
-    /// Stores a dead letter.
+    /// Stores a dead letter. The original stays where it is.
     pub async fn dead_letter(&self, from: (Queue, Position), envelope: &Envelope) -> Result<(), Error> {
         let subject = format!("{}.dead", self.root).into();
-        self.put(Queue::Dead, subject, Some(&move_id('d', from)), envelope.encode()).await.map(drop)
+        self.put(Queue::Dead, subject, Some(&Move::DeadLetter.id(from)), envelope.encode()).await?;
+        Ok(())
     }
 
     /// Stores a dead letter in the queue again, as if it were new, and then removes it.
     pub async fn replay(&self, dead: &Record) -> Result<(), Error> {
         let mut envelope = dead.envelope.clone();
         envelope.history = None;
-        let payload =
-            if dead.envelope.dead_reason() == DeadReason::Unreadable { envelope.body() } else { envelope.encode() };
-        let id = move_id('q', (Queue::Dead, dead.position));
+        let was_unreadable = dead.envelope.dead_reason() == DeadReason::Unreadable;
+        let payload = if was_unreadable { envelope.body() } else { envelope.encode() };
+        let id = Move::Replay.id((Queue::Dead, dead.position));
         self.put(Queue::Queue, self.lane(Lane::Durable).clone(), Some(&id), payload).await?;
         match self.stream(Queue::Dead).delete_message(dead.position.sequence).await {
             Ok(()) => Ok(()),
+            // The slower way finds out whether the message is gone after all.
             Err(_) => self.stream(Queue::Dead).remove(dead.position, None).await,
         }
     }
 
-    pub(crate) async fn put(
+    pub(super) async fn put(
         &self,
         queue: Queue,
         subject: Subject,
@@ -253,9 +202,4 @@ impl Queues {
     ) -> Result<Published, Error> {
         self.stream(queue).publish(subject, Conditions { id, ..Conditions::default() }.headers(), payload).await
     }
-}
-
-/// The same for each try of one move, and different for any other. Its length is fixed, as the envelope's is.
-pub(crate) fn move_id(mark: char, (queue, position): (Queue, Position)) -> String {
-    format!("{mark}{}{:016x}{:016x}", queue as u8, position.sequence, position.stored.0)
 }

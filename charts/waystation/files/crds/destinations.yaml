@@ -623,7 +623,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: '`Ready` (the queues exist and every ingest pod routes to them), `Reconciling` and `Stalled`.'
+                description: '`Ready` (the queues exist and every ingest pod routes to them), `Reconciling`, `Stalled` and `Degraded`.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

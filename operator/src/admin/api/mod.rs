@@ -1,0 +1,12 @@
+//! The JSON of the admin API, version 1. Fields may be added, and none is ever removed or changed.
+
+mod messages;
+mod problem;
+mod status;
+
+pub use messages::*;
+pub use problem::Problem;
+pub use status::*;
+
+/// Every request must carry this header, which a web page cannot send to another origin unasked.
+pub const GUARD_HEADER: &str = "waystation-admin";

@@ -1,0 +1,62 @@
+//! The hub's status, as of now.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use waystation_queue::{ClusterState, Error, Snapshot};
+
+use super::api::{DestinationStatus, HubStatus};
+use crate::finding::{Reason, Verdict};
+use crate::hub::Hub;
+use crate::status::{overview, troubles};
+
+const STATUS_TIMEOUT: Duration = Duration::from_secs(6);
+
+pub(super) async fn status(State(hub): State<Arc<Hub>>) -> Json<HubStatus> {
+    let read = tokio::time::timeout(STATUS_TIMEOUT, read_live(&hub)).await.unwrap_or(Err(Error::Unanswered));
+    let mut status = read.unwrap_or_else(|error| last_seen(&hub, &error));
+    let verdicts = hub.verdicts();
+    status.problems.extend(verdicts.problems);
+    for verdict in verdicts.destinations {
+        add_verdict(&mut status.destinations, verdict);
+    }
+    Json(status)
+}
+
+async fn read_live(hub: &Hub) -> Result<HubStatus, Error> {
+    // The config is read first. Every stream that it names was made before it, and so is in the list.
+    let snapshot = Snapshot::load(&hub.nats).await?.map(|(snapshot, _)| snapshot).unwrap_or_default();
+    let mut cluster = ClusterState::new(&hub.nats).await?;
+    let layout = hub.layout();
+    let (listing, ()) = tokio::try_join!(layout.list(), cluster.refresh())?;
+    Ok(overview::assemble(hub, &snapshot, &listing, &cluster).await)
+}
+
+/// The figures of the last pass, with whatever NATS said before it fell silent.
+fn last_seen(hub: &Hub, error: &Error) -> HubStatus {
+    let troubles: Vec<_> =
+        hub.bulletins.reported().iter().filter_map(|reported| troubles::refusal(&reported.sighting)).collect();
+    let mut problems = vec![format!("NATS cannot be read ({error}), so these are the last figures seen")];
+    problems.extend(troubles.iter().map(ToString::to_string));
+    HubStatus { problems, troubles, ..hub.last_status.lock().clone() }
+}
+
+fn add_verdict(destinations: &mut Vec<DestinationStatus>, verdict: Verdict) {
+    let Verdict { namespace, name, id, reason, message } = verdict;
+    let is_same = |other: &DestinationStatus| other.namespace == namespace && other.name == name && other.id == id;
+    let ready = reason == Reason::Ready.label();
+    let draining = Reason::Draining.label();
+    // A verdict can be a moment older than the queues, which alone say whether a destination is draining or gone.
+    let destination = match destinations.iter().position(is_same) {
+        _ if reason == draining => return,
+        Some(place) if destinations[place].reason == draining => return,
+        None if ready => return,
+        Some(place) => &mut destinations[place],
+        None => destinations.push_mut(DestinationStatus::without_queues(id, namespace, name)),
+    };
+    destination.ready = ready;
+    destination.reason = reason;
+    destination.message = message;
+}

@@ -1,0 +1,72 @@
+//! Validating manifests with no hub.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use waystation_crds::config::{DestinationConfig, Settings};
+
+use super::manifests::Manifests;
+use crate::reconcile::credentials::Secrets;
+use crate::resources::Resource;
+
+/// What validating manifests found. Each message names the file, the resource and the field.
+#[derive(Default)]
+pub struct Checked {
+    /// The settings, or the defaults if there are no valid ones.
+    pub settings: Settings,
+    /// The valid destinations that hold their ids.
+    pub destinations: Vec<Arc<DestinationConfig>>,
+    /// What cannot be put in force.
+    pub errors: Vec<String>,
+    /// The expressions that can never work. A hub that already runs one goes on doing so.
+    pub flaws: Vec<String>,
+    /// The Destinations whose id another one holds.
+    pub duplicates: Vec<String>,
+    /// What is valid and probably not meant, and the Secrets that cannot be used.
+    pub warnings: Vec<String>,
+}
+
+impl Manifests {
+    /// Validates every resource.
+    pub fn check(&self) -> Checked {
+        let mut checked =
+            Checked { errors: self.problems.clone(), warnings: self.warnings.clone(), ..Checked::default() };
+        self.check_settings(&mut checked);
+        let mut holders = HashMap::new();
+        for Resource { namespace, name, uid, spec, .. } in &self.resources.destinations {
+            let origin = &self.origins[uid];
+            let compiled =
+                spec.clone().and_then(|spec| DestinationConfig::compile(namespace, name, &spec, &checked.settings));
+            let config = match compiled {
+                Ok(config) => config,
+                Err(invalid) => {
+                    checked.errors.push(format!("{origin}: {invalid}"));
+                    continue;
+                }
+            };
+            checked.flaws.extend(config.flaws().iter().map(|flaw| format!("{origin}: {}", flaw.invalid)));
+            // Secrets are seldom kept beside the manifests that use them, so one that is missing is only a warning.
+            let unusable = Secrets { resources: &self.resources, namespace }.complete(&config, None).err();
+            checked.warnings.extend(unusable.map(|invalid| format!("{origin}: {invalid}")));
+            let holder = *holders.entry(config.id.folded().to_owned()).or_insert(origin);
+            if holder == origin {
+                checked.destinations.push(Arc::new(config));
+            } else {
+                let id = config.id.as_str();
+                checked.duplicates.push(format!("{origin}: spec.id: DuplicateId: {id:?} is held by {holder}"));
+            }
+        }
+        checked
+    }
+
+    fn check_settings(&self, checked: &mut Checked) {
+        let Some(Resource { namespace, uid, spec, .. }) = &self.resources.settings else { return };
+        let origin = &self.origins[uid];
+        match spec.clone().and_then(|spec| Settings::compile(&spec)) {
+            Ok(settings) => checked.settings = settings,
+            Err(invalid) => checked.errors.push(format!("{origin}: {invalid}")),
+        }
+        let (_, unusable) = Secrets { resources: &self.resources, namespace }.senders(&checked.settings);
+        checked.warnings.extend(unusable.map(|invalid| format!("{origin}: {invalid}")));
+    }
+}

@@ -1,0 +1,72 @@
+//! Comparing the manifests with what the last run left in NATS, before `run` starts.
+
+use waystation_crds::config::DestinationConfig;
+use waystation_crds::resource::DeletionPolicy;
+use waystation_queue::{Entry, Error, Queue, Queues, Snapshot};
+
+use super::manifests::Manifests;
+use crate::hub::Hub;
+use crate::reconcile::cleanup::purge_deleted;
+use crate::reconcile::plan::new_flaws;
+use crate::resources::Resource;
+
+/// What to do with the messages of a destination that is no longer in the manifests.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Removed {
+    /// Keep them, unless its `deletionPolicy` said otherwise.
+    Keep,
+    /// Delete them.
+    Purge,
+}
+
+/// The reasons not to start that only the last run's state can show.
+#[derive(Default)]
+pub struct Leftovers {
+    /// The destinations that the manifests lack, each with the number of its undelivered messages.
+    pub stranded: Vec<(String, u64)>,
+    /// The expressions that can never work, and that the last run did not already have in force.
+    pub new_flaws: Vec<String>,
+}
+
+impl Manifests {
+    /// Finds what would keep these manifests from taking over from the last run.
+    pub async fn leftovers(&self, hub: &Hub, removed: Removed) -> Result<Leftovers, Error> {
+        let published = match Snapshot::load(&hub.nats).await {
+            Ok(Some((snapshot, _))) => snapshot.destinations,
+            Ok(None) | Err(Error::NoStream) => Vec::new(),
+            Err(error) => return Err(error),
+        };
+        let mut leftovers = Leftovers { new_flaws: self.new_flaws(&published), ..Leftovers::default() };
+        if !leftovers.new_flaws.is_empty() {
+            return Ok(leftovers);
+        }
+        let present = self.check().destinations;
+        for entry in published.iter().filter(|entry| !self.origins.contains_key(&entry.uid)) {
+            let Some(id) = entry.id().filter(|id| !present.iter().any(|config| config.id == *id)) else { continue };
+            let queues = Queues::of(&hub.nats, &id);
+            if removed == Removed::Purge || entry.spec.deletion_policy == Some(DeletionPolicy::Purge) {
+                purge_deleted(&queues, id.as_str()).await?;
+            }
+            let messages =
+                queues.stream(Queue::Queue).messages().await? + queues.stream(Queue::Retry).messages().await?;
+            if messages > 0 {
+                leftovers.stranded.push((id.to_string(), messages));
+            }
+        }
+        Ok(leftovers)
+    }
+
+    fn new_flaws(&self, published: &[Entry]) -> Vec<String> {
+        let settings = self.check().settings;
+        let mut flaws = Vec::new();
+        for Resource { namespace, name, uid, spec, .. } in &self.resources.destinations {
+            let Ok(spec) = spec else { continue };
+            let Ok(config) = DestinationConfig::compile(namespace, name, spec, &settings) else { continue };
+            let in_force = published.iter().find(|entry| entry.id().as_ref() == Some(&config.id));
+            flaws.extend(
+                new_flaws(&config, in_force).iter().map(|flaw| format!("{}: {}", self.origins[uid], flaw.invalid)),
+            );
+        }
+        flaws
+    }
+}

@@ -1,0 +1,71 @@
+//! Asking the API server itself whether something is gone. No answer means that it is not.
+
+use std::collections::HashSet;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::ResourceExt;
+use kube::api::Api;
+use waystation_queue::Entry;
+
+use super::scope::{AT_ONCE, Kind, Scope, call};
+use super::view::{View, is_deleting};
+
+/// Whether a namespace is being deleted, if that can be found out.
+pub(super) async fn is_terminating(scope: &Scope, namespace: &str) -> Option<bool> {
+    match call(Api::<Namespace>::all(scope.client.clone()).get(namespace)).await {
+        Ok(namespace) => Some(namespace.metadata.deletion_timestamp.is_some()),
+        // An operator that may not read namespaces treats every deletion as that of one Destination.
+        Err(error) if error.is_forbidden() => Some(false),
+        Err(_) => None,
+    }
+}
+
+/// Tells a Destination that is deleted by itself from one that goes with its namespace, which must neither wait nor
+/// purge. While that cannot be told, its namespace is left as it is.
+pub(super) async fn find_terminating(scope: &Scope, view: &mut View) {
+    let deleting = view.destinations.iter().filter(|object| is_deleting(object));
+    let namespaces: HashSet<String> = deleting.filter_map(|object| object.namespace()).collect();
+    for namespace in namespaces {
+        match is_terminating(scope, &namespace).await {
+            Some(true) => view.terminating.insert(namespace),
+            Some(false) => continue,
+            None => view.unread.insert(namespace),
+        };
+    }
+}
+
+/// The published destinations whose resources are known to be gone, by uid. `known` is the last result.
+pub(super) async fn confirm_gone(
+    scope: &Scope,
+    view: &View,
+    published: &[Entry],
+    known: &HashSet<String>,
+) -> HashSet<String> {
+    let uids = |is_leaving: bool| -> HashSet<String> {
+        let objects = view.destinations.iter().filter(|object| view.is_leaving(object) == is_leaving);
+        objects.filter_map(|object| object.uid()).collect()
+    };
+    let present = uids(false);
+    let leaving = uids(true);
+    let missing = published.iter().filter(|entry| !present.contains(&entry.uid));
+    let checks: Vec<_> = missing
+        .map(async |entry| {
+            let is_gone = known.contains(&entry.uid) || leaving.contains(&entry.uid) || is_gone(scope, entry).await;
+            is_gone.then(|| entry.uid.clone())
+        })
+        .collect();
+    let results: Vec<_> = futures::stream::iter(checks).buffer_unordered(AT_ONCE).collect().await;
+    results.into_iter().flatten().collect()
+}
+
+async fn is_gone(scope: &Scope, entry: &Entry) -> bool {
+    // During a rollout one operator may watch a namespace that the other does not. So a namespace that this one does
+    // not watch has left the hub only once its access has been taken away too.
+    let is_watched = scope.namespaces().any(|namespace| namespace == entry.namespace);
+    match call(Kind::Destination.api(scope, &entry.namespace).get_opt(&entry.name)).await {
+        Ok(None) => true,
+        Ok(Some(object)) => object.uid().as_ref() != Some(&entry.uid) || (!is_watched && is_deleting(&object)),
+        Err(error) => !is_watched && error.is_forbidden(),
+    }
+}

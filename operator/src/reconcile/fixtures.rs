@@ -1,0 +1,90 @@
+//! What the unit tests of a pass share.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use waystation_crds::FEATURE_LEVEL;
+use waystation_crds::resource::{DestinationSpec, SettingsSpec};
+use waystation_queue::{Presence, Role, SealingKey, Snapshot, Timestamp};
+
+use super::next_config::Draft;
+use super::plan::{Plan, Planner};
+use super::settings::{InForce, Inputs};
+use super::uptake::Uptake;
+use crate::resources::{Resource, Resources, Source};
+
+/// A Destination whose uid is its name. It has a URL unless `spec` gives one.
+pub(super) fn destination(namespace: &str, name: &str, mut spec: Value) -> Resource<DestinationSpec> {
+    spec.as_object_mut().unwrap().entry("url").or_insert(json!("http://h"));
+    Resource::new(namespace.into(), name.into(), name.into(), Ok(serde_json::from_value(spec).unwrap()))
+}
+
+pub(super) fn settings(uid: &str, spec: Value) -> Resource<SettingsSpec> {
+    Resource::new("hub".into(), "default".into(), uid.into(), Ok(serde_json::from_value(spec).unwrap()))
+}
+
+/// A live ingest pod of this version, on the config `generation`.
+pub(super) fn pod(generation: u64) -> Presence {
+    Presence {
+        role: Role::Ingest,
+        name: "ingest-0".into(),
+        version: None,
+        level: FEATURE_LEVEL,
+        generation,
+        lease_millis: 12_000,
+        leaving: false,
+        age: Duration::ZERO,
+    }
+}
+
+/// A hub in a cluster, without NATS: every stream can be made, and every config is published.
+pub(super) struct Rig {
+    pub resources: Resources,
+    pub snapshot: Snapshot,
+    pub uptake: Uptake,
+    pub awaits_settings: bool,
+}
+
+impl Default for Rig {
+    fn default() -> Self {
+        let resources = Resources { source: Source::Cluster { namespace: "hub".into() }, ..Resources::default() };
+        Self { resources, snapshot: Snapshot::default(), uptake: Uptake::default(), awaits_settings: false }
+    }
+}
+
+impl Rig {
+    /// Runs one pass over these Destinations.
+    pub(super) fn apply(&mut self, destinations: &[&Resource<DestinationSpec>]) -> Plan {
+        self.resources.destinations = destinations.iter().copied().cloned().collect();
+        self.pass().1
+    }
+
+    pub(super) fn pass(&mut self) -> (InForce, Plan) {
+        let Self { resources, snapshot: previous, uptake, awaits_settings } = &*self;
+        let key = &SealingKey::new(&[b'k'; 32]).unwrap();
+        let now = Timestamp(previous.generation + 1);
+        let settings = Inputs { resources, previous, uptake, key, awaits_settings: *awaits_settings }.decide();
+        let stream_owners = &HashMap::new();
+        let plan =
+            Planner { resources, previous, settings: &settings.compiled, uptake, stream_owners, key, now }.plan();
+        let draft = Draft {
+            previous,
+            resources,
+            settings: &settings,
+            plan: &plan,
+            uptake,
+            term: 1,
+            new_losses: &[],
+            endpoint_is_empty: true,
+            now,
+        };
+        self.snapshot = draft.finish();
+        (settings, plan)
+    }
+
+    /// The uids of the destinations that get new messages.
+    pub(super) fn routed(&self) -> Vec<&str> {
+        self.snapshot.destinations.iter().filter(|entry| !entry.draining).map(|entry| &*entry.uid).collect()
+    }
+}

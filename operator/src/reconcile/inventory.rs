@@ -1,0 +1,104 @@
+//! The hub's streams, as the operator last saw them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use waystation_queue::{Error, Layout, Listing, Queue, Queues, StreamInfo};
+
+use super::removal::Seen;
+
+/// How old the list of streams may be.
+const LIST_AGE: Duration = Duration::from_secs(2);
+
+const NO_JETSTREAM: &str = "no server answers; check that it is enabled, and give --nats-domain if it has a domain";
+
+pub(super) struct Inventory {
+    layout: Layout,
+    /// What NATS listed last, with what the operator has learnt since.
+    listing: Listing,
+    /// The last known state of the streams that NATS did not list. They may be gone, or may only lack a leader.
+    unlisted: HashMap<String, StreamInfo>,
+    listed_at: Option<Instant>,
+}
+
+impl Inventory {
+    pub(super) fn new(layout: Layout) -> Self {
+        Self { layout, listing: Listing::default(), unlisted: HashMap::new(), listed_at: None }
+    }
+
+    /// Makes sure of the buckets and lists the streams, if that is due.
+    pub(super) async fn survey(&mut self) -> Result<(), Error> {
+        self.layout.check_server()?;
+        if self.listed_at.is_some_and(|listed_at| listed_at.elapsed() < LIST_AGE) {
+            return Ok(());
+        }
+        for spec in self.layout.buckets() {
+            match spec.stream.info().await {
+                Ok(found) if spec.drift(&found).is_empty() => found,
+                Ok(found) => spec.update(&found).await?,
+                Err(Error::NoStream) => spec.create().await?,
+                Err(Error::NoResponders) => return Err(Error::failed("reach JetStream", NO_JETSTREAM)),
+                Err(error) => return Err(error),
+            };
+        }
+        let listing = self.layout.list().await?;
+        self.unlisted.extend(std::mem::replace(&mut self.listing, listing).streams);
+        self.unlisted.retain(|name, _| !self.listing.streams.contains_key(name));
+        self.listed_at = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Makes the next survey ask NATS again.
+    pub(super) fn expire(&mut self) {
+        self.listed_at = None;
+    }
+
+    pub(super) fn listing(&self) -> &Listing {
+        &self.listing
+    }
+
+    /// A stream's state, if NATS has given it lately.
+    pub(super) fn listed(&self, name: &str) -> Option<&StreamInfo> {
+        self.listing.streams.get(name)
+    }
+
+    /// A stream's state, however old.
+    pub(super) fn last_known(&self, name: &str) -> Option<&StreamInfo> {
+        self.listed(name).or(self.unlisted.get(name))
+    }
+
+    /// Whether a stream has been seen, and has not been found to be gone.
+    pub(super) fn has(&self, queues: &Queues, queue: Queue) -> bool {
+        self.last_known(queues.stream(queue).name()).is_some()
+    }
+
+    /// Notes what NATS has just said about a stream. `None` means that it does not exist.
+    pub(super) fn record(&mut self, name: &str, info: Option<StreamInfo>) {
+        self.unlisted.remove(name);
+        self.listing.leaderless.remove(name);
+        match info {
+            Some(info) => self.listing.streams.insert(name.into(), info),
+            None => self.listing.streams.remove(name),
+        };
+    }
+
+    fn all(&self) -> impl Iterator<Item = &StreamInfo> {
+        self.listing.streams.values().chain(self.unlisted.values())
+    }
+
+    /// The namespace that each destination's streams belong to, by folded id.
+    pub(super) fn owners(&self) -> HashMap<String, String> {
+        self.all().filter_map(StreamInfo::holder).map(|holder| (holder.id.folded().into(), holder.namespace)).collect()
+    }
+
+    /// Every destination's streams.
+    pub(super) fn seen(&self) -> Vec<Seen> {
+        let may_be_empty = |info: &StreamInfo| info.messages() == 0 || self.unlisted.contains_key(info.name());
+        self.all().filter_map(|info| Some(Seen { id: info.holder()?.id, may_be_empty: may_be_empty(info) })).collect()
+    }
+
+    /// Whether any queue has had a message, or may have.
+    pub(super) fn has_used_streams(&self) -> bool {
+        !self.listing.leaderless.is_empty() || self.all().any(|info| info.last().sequence > 0)
+    }
+}

@@ -1,0 +1,381 @@
+//! Runs the steps of a pass, and keeps what one pass hands to the next.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+use tracing::{error, info, warn};
+use waystation_crds::config::Settings;
+use waystation_queue::metrics::{Dropped, dropped};
+use waystation_queue::{
+    ClusterState, Deadline, ENDPOINT, Entry, Error, Hold, Layout, Loss, Nats, Queue, Queues, SettingsOrigin, Snapshot,
+};
+
+use super::cleanup::{Cleanup, purge_deleted};
+use super::inventory::Inventory;
+use super::next_config::Draft;
+use super::plan::{Plan, Planned, Planner};
+use super::provision::{Provisioner, Wanted};
+use super::readiness::{Judge, Outcome};
+use super::removal::{self, Step};
+use super::settings::{self, InForce};
+use super::store_check::{self, CountedLoss, Found, StoreMark};
+use super::uptake::Uptake;
+use crate::finding::{Notice, Owner};
+use crate::hub::Hub;
+use crate::keys::Keys;
+use crate::metrics::{self, Gauges};
+use crate::resources::Resources;
+use crate::status::overview;
+use crate::status::troubles::SETTINGS_DELETED;
+
+/// How long the pods get to take up a new config before status says that they have not.
+const UPTAKE_PAUSE: Duration = Duration::from_millis(40);
+/// The longest time between two passes.
+const IDLE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
+/// After an outage of NATS every pod looks silent, so the pods get this long to be heard again.
+const HEARTBEAT_GRACE: Duration = Duration::from_secs(3);
+
+/// How a reconciler starts.
+pub(crate) struct Start {
+    /// The end of the operator's term. One that reads files takes part in no election, and has none.
+    pub deadline: Option<Deadline>,
+    /// What an earlier operator knew of NATS's store.
+    pub mark: Option<StoreMark>,
+    /// A first install keeps ingest closed until its settings have arrived.
+    pub awaits_settings: bool,
+}
+
+pub(crate) struct Reconciler {
+    hub: Arc<Hub>,
+    keys: Arc<Keys>,
+    start: Start,
+    /// The handle for every write. It refuses once the term has ended.
+    nats: Nats,
+    /// This operator's term. It is one more than that of the first config that it reads.
+    term: Option<u64>,
+    /// The published config and its revision, which is 0 while none is stored.
+    snapshot: Snapshot,
+    revision: u64,
+    has_checked_store: bool,
+    /// The losses that the published config does not have yet.
+    new_losses: Vec<Loss>,
+    cluster: Option<ClusterState>,
+    inventory: Inventory,
+    provisioner: Provisioner,
+    uptake: Uptake,
+    /// Since when every pass has succeeded.
+    healthy_since: Option<Instant>,
+    gauges: Gauges,
+    /// Keeps the compiled expressions alive, so that the next pass need not compile them again.
+    last_plan: Plan,
+}
+
+impl Reconciler {
+    pub(crate) fn new(hub: Arc<Hub>, keys: Arc<Keys>, start: Start) -> Self {
+        let nats = start.deadline.clone().map_or_else(|| hub.nats.clone(), |deadline| hub.nats.until(deadline));
+        let layout = Layout::new(nats.clone(), hub.replicas);
+        Self {
+            inventory: Inventory::new(layout.clone()),
+            provisioner: Provisioner::new(nats.clone(), layout),
+            hub,
+            keys,
+            start,
+            nats,
+            term: None,
+            snapshot: Snapshot::default(),
+            revision: 0,
+            has_checked_store: false,
+            new_losses: Vec::new(),
+            cluster: None,
+            uptake: Uptake::default(),
+            healthy_since: None,
+            gauges: Gauges::new(),
+            last_plan: Plan::default(),
+        }
+    }
+
+    /// Returns when another pass is due, although no resource has changed.
+    pub(crate) async fn due(&mut self) {
+        match &mut self.cluster {
+            Some(cluster) if self.healthy_since.is_some() => _ = timeout(IDLE, cluster.nudged()).await,
+            _ => sleep(PAUSE_AFTER_FAILURE).await,
+        }
+    }
+
+    /// The destinations in the published config, as far as that can be read.
+    pub(crate) async fn published(&mut self) -> &[Entry] {
+        if self.revision == 0 {
+            // The pass that follows tries again, and reports the error.
+            _ = self.load().await;
+        }
+        &self.snapshot.destinations
+    }
+
+    /// What to remember of NATS's store, after a pass that succeeded.
+    pub(crate) fn mark(&self) -> StoreMark {
+        StoreMark::of(&self.snapshot)
+    }
+
+    /// Brings the hub in line with the resources. A change takes several passes, so it makes those that follow at once.
+    pub(crate) async fn reconcile(&mut self, resources: &Resources) -> Result<Outcome, Error> {
+        let started = Instant::now();
+        let mut outcome = loop {
+            let generation = self.snapshot.generation;
+            match self.pass(resources).await {
+                Ok(_) if self.snapshot.generation != generation && started.elapsed() < IDLE => {
+                    sleep(UPTAKE_PAUSE).await
+                }
+                outcome => break outcome,
+            }
+        };
+        let destinations = resources.destinations.len();
+        let (failed_destinations, failed_settings) = match &mut outcome {
+            Ok(outcome) => {
+                self.healthy_since.get_or_insert(started);
+                outcome.notices = std::mem::take(&mut self.provisioner.notices);
+                let failed = outcome.findings.values().filter(|finding| finding.reason.is_error()).count();
+                (failed, usize::from(outcome.settings.reason.is_error()))
+            }
+            Err(_) => {
+                self.healthy_since = None;
+                self.inventory.expire();
+                (destinations, 1)
+            }
+        };
+        metrics::reconciled("Destination", destinations, failed_destinations, started.elapsed());
+        metrics::reconciled("DispatchSettings", 1, failed_settings, started.elapsed());
+        outcome
+    }
+
+    async fn pass(&mut self, resources: &Resources) -> Result<Outcome, Error> {
+        self.inventory.survey().await?;
+        self.load().await?;
+        self.check_store(resources);
+        let mut cluster = match self.cluster.take() {
+            Some(cluster) => cluster,
+            None => ClusterState::new(&self.nats).await?,
+        };
+        let outcome = self.pass_with(resources, &mut cluster).await;
+        self.cluster = Some(cluster);
+        outcome
+    }
+
+    async fn pass_with(&mut self, resources: &Resources, cluster: &mut ClusterState) -> Result<Outcome, Error> {
+        cluster.refresh().await?;
+        self.uptake.observe(cluster.pods().map(|(_, pod)| pod).collect(), self.snapshot.generation);
+
+        let stream_owners = self.inventory.owners();
+        let (mut settings, mut plan) = self.decide(resources, &stream_owners);
+        self.provide(resources, &mut settings, &mut plan).await;
+        let mut kept = Vec::new();
+        for planned in std::mem::take(&mut plan.destinations) {
+            let Some(planned) = self.with_streams(planned, &settings.compiled) else { continue };
+            self.note_adoption(&planned, &stream_owners);
+            if !self.clean_up(&planned).await {
+                kept.push(planned);
+            }
+        }
+        plan.destinations = kept;
+        self.publish(resources, &settings, &plan).await?;
+        self.sweep(cluster).await;
+
+        let status = overview::assemble(&self.hub, &self.snapshot, self.inventory.listing(), cluster).await;
+        self.gauges.show(&status);
+        self.hub.last_status.lock().clone_from(&status);
+        let judge =
+            Judge { resources, published: &self.snapshot, settings: &settings, plan: &plan, uptake: &self.uptake };
+        let outcome = judge.outcome(status);
+        self.last_plan = plan;
+        Ok(outcome)
+    }
+
+    /// Reads the published config if it has changed, and fails if a later operator has written it.
+    async fn load(&mut self) -> Result<(), Error> {
+        if Snapshot::revision(&self.nats).await? != self.revision {
+            match Snapshot::load(&self.nats).await? {
+                Some((snapshot, _)) if self.is_from_a_later_term(&snapshot) => return Err(Error::Deposed),
+                Some((snapshot, revision)) => {
+                    // NATS has come back with another hub's store, or with none and a config from another operator.
+                    self.has_checked_store &= snapshot.generated_name == self.snapshot.generated_name;
+                    self.snapshot = snapshot;
+                    self.revision = revision;
+                }
+                // The bucket has been lost, so the config in memory is published again.
+                None => self.revision = 0,
+            }
+        }
+        if self.start.deadline.is_some() {
+            self.term.get_or_insert(self.snapshot.term + 1);
+        }
+        Ok(())
+    }
+
+    fn is_from_a_later_term(&self, found: &Snapshot) -> bool {
+        // Two operators that start from the same config choose the same term. The first to publish has it.
+        let has_published = self.term == Some(self.snapshot.term);
+        self.term.is_some_and(|term| found.term > term || (found.term == term && !has_published))
+    }
+
+    /// Whether the published config carries this operator's term. Until it does, the operator deletes nothing.
+    fn is_established(&self) -> bool {
+        self.revision > 0 && self.term.is_none_or(|term| term == self.snapshot.term)
+    }
+
+    fn check_store(&mut self, resources: &Resources) {
+        if std::mem::replace(&mut self.has_checked_store, true) {
+            return;
+        }
+        let config = (self.revision > 0).then_some(&self.snapshot);
+        let found = Found { config, has_used_streams: self.inventory.has_used_streams() };
+        let losses = store_check::losses(self.start.mark.as_ref(), &found, resources, self.nats.now());
+        self.count(losses);
+    }
+
+    fn count(&mut self, losses: Vec<CountedLoss>) {
+        for CountedLoss { loss, messages } in losses {
+            error!(destination = loss.destination, "{}", loss.message);
+            if let Some(destination) = &loss.destination {
+                dropped(destination, Dropped::StreamLost, messages);
+            }
+            self.new_losses.push(loss);
+        }
+    }
+
+    fn decide(&self, resources: &Resources, stream_owners: &HashMap<String, String>) -> (InForce, Plan) {
+        let previous = &self.snapshot;
+        let uptake = &self.uptake;
+        // The values that were kept from deleted settings are lost with the config, so they must be given again.
+        let was_guarded = self.start.mark.as_ref().is_some_and(|mark| mark.guarded);
+        let awaits_settings = self.start.awaits_settings || was_guarded;
+        let settings =
+            settings::Inputs { resources, previous, uptake, key: &self.keys.ingest, awaits_settings }.decide();
+        let planner = Planner {
+            resources,
+            previous,
+            settings: &settings.compiled,
+            uptake,
+            stream_owners,
+            key: &self.keys.dispatcher,
+            now: self.nats.now(),
+        };
+        let plan = planner.plan();
+        (settings, plan)
+    }
+
+    /// Creates and repairs the streams, and adds what went wrong to the findings.
+    async fn provide(&mut self, resources: &Resources, settings: &mut InForce, plan: &mut Plan) {
+        let wanted = Wanted {
+            plan,
+            settings: &settings.compiled,
+            resources,
+            has_config: self.snapshot.generation > 0,
+            has_same_settings: settings.spec == self.snapshot.settings,
+        };
+        for (owner, finding) in self.provisioner.provide(&wanted, &mut self.inventory).await {
+            match owner {
+                Owner::Settings => settings.finding.get_or_insert(finding),
+                Owner::Destination(uid) => plan.findings.entry(uid).or_insert(finding),
+            };
+        }
+        let losses = std::mem::take(&mut self.provisioner.losses);
+        self.count(losses);
+    }
+
+    /// A destination whose streams are not all there goes on as it was published, or is not published yet.
+    fn with_streams(&self, planned: Planned, settings: &Settings) -> Option<Planned> {
+        let queues = Queues::of(&self.nats, &planned.config.id);
+        let needed = if planned.config.durable { &Queue::ALL[..] } else { &[Queue::Queue] };
+        if needed.iter().all(|&queue| self.inventory.has(&queues, queue)) {
+            return Some(planned);
+        }
+        let previous = planned.previous.as_ref()?;
+        let mut as_it_was = Planned::unchanged(previous, settings)?;
+        // A successor that cannot take over yet does not call off its predecessor's deletion.
+        as_it_was.entry.draining = planned.entry.draining || previous.uid != planned.entry.uid;
+        Some(as_it_was)
+    }
+
+    fn note_adoption(&mut self, planned: &Planned, stream_owners: &HashMap<String, String>) {
+        let has_adopted = match &planned.previous {
+            Some(previous) => previous.uid != planned.entry.uid,
+            None => stream_owners.contains_key(planned.config.id.folded()),
+        };
+        if has_adopted {
+            let notice = Notice::normal("QueuesAdopted", "took over the queues that were left with its id");
+            self.provisioner.notices.push((Owner::Destination(planned.entry.uid.clone()), notice));
+        }
+    }
+
+    /// Takes a destination's step toward removal, and returns whether it leaves the config. One destination's trouble
+    /// with NATS must not hold up the others, so a failure is left for the next pass.
+    async fn clean_up(&mut self, planned: &Planned) -> bool {
+        let step = if self.is_established() { removal::step(planned, &self.uptake) } else { Step::Keep };
+        let id = &planned.config.id;
+        let mut cleanup = Cleanup { inventory: &mut self.inventory, queues: Queues::of(&self.nats, id) };
+        let is_drained = match step {
+            Step::Keep => false,
+            Step::Trim => {
+                _ = cleanup.trim().await;
+                false
+            }
+            Step::RemoveOnceDrained => cleanup.is_drained().await == Ok(true),
+            Step::PurgeAndRemove => {
+                purge_deleted(&cleanup.queues, id.as_str()).await.is_ok() && cleanup.is_drained().await == Ok(true)
+            }
+        };
+        if is_drained {
+            info!(destination = %id, "the destination has drained, and is removed");
+        }
+        is_drained
+    }
+
+    async fn publish(&mut self, resources: &Resources, settings: &InForce, plan: &Plan) -> Result<(), Error> {
+        let is_releasing = matches!(self.snapshot.hold, Hold::Guarded | Hold::Closing);
+        let endpoint = Queues::endpoint(&self.nats);
+        let draft = Draft {
+            previous: &self.snapshot,
+            resources,
+            settings,
+            plan,
+            uptake: &self.uptake,
+            term: self.term.unwrap_or(self.snapshot.term),
+            new_losses: &self.new_losses,
+            endpoint_is_empty: is_releasing
+                && endpoint.stream(Queue::Queue).info().await.is_ok_and(|info| info.messages() == 0),
+            now: self.nats.now(),
+        };
+        let next = draft.finish();
+        if next.generation == self.snapshot.generation && self.revision > 0 {
+            return Ok(());
+        }
+        self.revision = next.publish(&self.nats, self.revision).await?;
+        if next.settings_origin == SettingsOrigin::Deleted && self.snapshot.settings_origin != SettingsOrigin::Deleted {
+            warn!("{SETTINGS_DELETED}");
+        }
+        if let Some(cause) = next.closed.as_ref().filter(|_| next.closed != self.snapshot.closed) {
+            warn!(cause, "ingest refuses every message");
+        }
+        self.snapshot = next;
+        self.start.mark = Some(self.mark());
+        self.new_losses.clear();
+        Ok(())
+    }
+
+    /// Deletes the streams and the keys that nothing needs any more. What fails is tried again in the next pass.
+    async fn sweep(&mut self, cluster: &mut ClusterState) {
+        for id in removal::orphans_to_check(self.inventory.seen(), &self.snapshot, &self.uptake) {
+            _ = Cleanup { inventory: &mut self.inventory, queues: Queues::of(&self.nats, &id) }.delete_orphans().await;
+        }
+        if self.healthy_since.is_some_and(|since| since.elapsed() > HEARTBEAT_GRACE) {
+            _ = cluster.sweep_pods().await;
+        }
+        if self.uptake.settled >= self.snapshot.generation {
+            let ids = self.snapshot.destinations.iter().filter_map(Entry::id);
+            let hashes: HashSet<String> = ids.map(|id| Queues::hash_of(&id)).collect();
+            _ = cluster.sweep_queues(|hash| hash == ENDPOINT || hashes.contains(hash)).await;
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The hub's state, put together from the config, the streams and the pods.
+
+use std::collections::{BTreeMap, HashSet};
+
+use waystation_crds::DestinationId;
+use waystation_crds::config::{DestinationConfig, Settings};
+use waystation_crds::resource::{OrphanedQueues, State};
+use waystation_queue::{
+    ClusterState, Config, ENDPOINT, Entry, Hold, Listing, PRESENCE, Queue, Queues, Report, Role, Snapshot,
+};
+
+use super::bulletins::Reported;
+use super::troubles;
+use crate::admin::api::{DestinationStatus, EndpointStatus, HubStatus, PodStatus, QueueUse, Severity, Trouble};
+use crate::finding::{Finding, Reason};
+use crate::hub::Hub;
+
+/// The hub's state. The conditions of destinations that are not draining are left for the caller to fill in.
+pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, cluster: &ClusterState) -> HubStatus {
+    let entries: Vec<_> = snapshot.destinations.iter().filter_map(|entry| Some((entry, entry.id()?))).collect();
+    let all_queues: Vec<_> = entries.iter().map(|(_, id)| Queues::of(&hub.nats, id)).collect();
+    hub.retry_ages.refresh(&all_queues, listing).await;
+
+    let mut view = View {
+        hub,
+        listing,
+        cluster,
+        settings: Settings::compile(&snapshot.settings).unwrap_or_default(),
+        reported: hub.bulletins.reported(),
+        troubles: troubles::in_config(snapshot),
+    };
+    let endpoint_queue = view.endpoint(snapshot);
+    let destinations = entries.iter().zip(&all_queues).map(|((entry, id), queues)| view.destination(entry, id, queues));
+    let destinations = destinations.collect();
+    let View { settings, reported, mut troubles, .. } = view;
+    troubles.extend(reported.iter().filter_map(|reported| troubles::from_pods(reported, snapshot)));
+
+    let live = cluster.pods().map(|(_, pod)| pod).filter(|pod| !pod.has_lapsed() && pod.age <= PRESENCE);
+    let pods: Vec<_> =
+        live.map(|pod| PodStatus { name: pod.name, role: pod.role, version: pod.version, level: pod.level }).collect();
+    let mut problems = Vec::new();
+    for (role, effect) in [(Role::Ingest, "no message is accepted"), (Role::Dispatcher, "nothing is delivered")] {
+        if !pods.iter().any(|pod| pod.role == role) {
+            problems.push(format!("no {} pod is running, so {effect}", role.label()));
+        }
+    }
+    problems.extend(troubles.iter().filter(|trouble| trouble.severity == Severity::Problem).map(Trouble::to_string));
+
+    HubStatus {
+        hub_name: settings.hub_name.clone().unwrap_or_else(|| snapshot.generated_name.clone()),
+        max_body_size: Config::body_limit(&settings, &hub.nats),
+        endpoint_queue,
+        destinations,
+        orphaned_queues: orphans(entries.iter().map(|(_, id)| id.folded()).collect(), listing),
+        pods,
+        problems,
+        troubles,
+    }
+}
+
+/// What the state is read from, and the troubles that have been found so far.
+struct View<'a> {
+    hub: &'a Hub,
+    listing: &'a Listing,
+    cluster: &'a ClusterState,
+    settings: Settings,
+    reported: Vec<Reported>,
+    troubles: Vec<Trouble>,
+}
+
+impl View<'_> {
+    /// The use of a stream that should exist, if NATS has given it.
+    fn queue_use(&mut self, id: &str, stream: &str) -> Option<QueueUse> {
+        let info = self.listing.streams.get(stream);
+        self.troubles.extend(troubles::degraded_stream(id, stream, info));
+        info.map(|info| QueueUse {
+            messages: info.messages(),
+            bytes: info.bytes(),
+            capacity_bytes: info.capacity(&self.settings),
+            oldest_age_seconds: info.oldest_age().map(|age| age.as_secs()),
+        })
+    }
+
+    fn is_full(&mut self, id: &str, used: Option<QueueUse>) -> bool {
+        let trouble = troubles::full_queue(id, used, &self.reported);
+        self.troubles.extend(trouble.clone());
+        trouble.is_some()
+    }
+
+    fn owner(&self, hash: &str) -> Option<String> {
+        self.cluster.pod(self.cluster.owner(hash)?).filter(|pod| !pod.has_lapsed()).map(|pod| pod.name)
+    }
+
+    fn endpoint(&mut self, snapshot: &Snapshot) -> EndpointStatus {
+        let used = self.queue_use(ENDPOINT, Queues::endpoint(&self.hub.nats).stream(Queue::Queue).name());
+        let QueueUse { messages, bytes, capacity_bytes, oldest_age_seconds } = used.unwrap_or_default();
+        EndpointStatus {
+            held: used.map(|used| used.messages),
+            holding: snapshot.hold == Hold::On,
+            full: self.is_full(ENDPOINT, used),
+            bytes,
+            capacity_bytes,
+            oldest_age_seconds,
+            owner: self.owner(ENDPOINT),
+            release_blocked_by: self.cluster.report(ENDPOINT).blocked.filter(|_| messages > 0),
+        }
+    }
+
+    fn destination(&mut self, entry: &Entry, id: &DestinationId, queues: &Queues) -> DestinationStatus {
+        let id = id.as_str();
+        let is_durable = entry.spec.durable != Some(false);
+        let mut uses = BTreeMap::new();
+        let [queued, retrying, dead_letters] = Queue::ALL.map(|queue| {
+            let name = queues.stream(queue).name();
+            let is_there = self.listing.streams.contains_key(name) || self.listing.leaderless.contains(name);
+            // The streams of a destination that is leaving may have been deleted since the config was read.
+            let should_be_there = (is_durable || queue == Queue::Queue) && !entry.draining;
+            if !is_there && !should_be_there {
+                return Some(0);
+            }
+            let used = self.queue_use(id, name)?;
+            uses.insert(queue, used);
+            Some(used.messages)
+        });
+
+        let mut report = self.cluster.report(queues.hash());
+        report.next_probe = report.next_probe.filter(|_| is_durable);
+        report.next_retry = report.next_retry.filter(|_| retrying != Some(0));
+        let first_error = self.hub.retry_ages.first_error(queues);
+        self.troubles.extend(troubles::rejections(id, &report, first_error, self.hub.nats.now()));
+        self.note_flaws(id, entry);
+
+        let waiting = uses.iter().filter(|(queue, _)| **queue != Queue::Dead);
+        let mut status = DestinationStatus {
+            id: id.into(),
+            namespace: entry.namespace.clone(),
+            name: entry.name.clone(),
+            state: Some(state(entry, &report)),
+            full: self.is_full(id, uses.get(&Queue::Queue).copied()),
+            queued,
+            retrying,
+            dead_letters,
+            oldest_age_seconds: waiting.filter_map(|(_, used)| used.oldest_age_seconds).max(),
+            blocked_keys: report.blocked_keys,
+            blocked_by: entry.withheld.clone().or(report.blocked),
+            owner: self.owner(queues.hash()),
+            last_failure: report.last_failure,
+            next_probe: report.next_probe.map(|time| time.to_string()),
+            next_retry: report.next_retry.map(|time| time.to_string()),
+            queues: uses,
+            ..DestinationStatus::default()
+        };
+        if entry.draining {
+            let finding = draining(&status, entry);
+            status.reason = finding.reason.label();
+            status.message = finding.message;
+        }
+        status
+    }
+
+    fn note_flaws(&mut self, id: &str, entry: &Entry) {
+        if let Ok(config) = DestinationConfig::compile(&entry.namespace, &entry.name, &entry.spec, &self.settings) {
+            self.troubles.extend(config.flaws().first().map(|flaw| troubles::flawed_filter(id, flaw)));
+        }
+    }
+}
+
+fn state(entry: &Entry, report: &Report) -> State {
+    if entry.draining {
+        State::Draining
+    } else if entry.spec.suspend == Some(true) {
+        State::Suspended
+    } else if entry.withheld.is_some() || report.blocked.is_some() {
+        State::Blocked
+    } else if report.next_probe.is_some() {
+        State::Offline
+    } else {
+        State::Online
+    }
+}
+
+/// What a destination's deletion waits for.
+pub(crate) fn draining(destination: &DestinationStatus, entry: &Entry) -> Finding {
+    let suspension = (entry.spec.suspend == Some(true)).then_some("it is suspended");
+    let obstacle = destination.blocked_by.as_deref().or(suspension);
+    let obstacle = obstacle.map(|obstacle| format!("; {obstacle}")).unwrap_or_default();
+    let messages = match destination.queued.zip(destination.retrying) {
+        Some((queued, retrying)) => format!("{} messages ({queued} queued, {retrying} retrying)", queued + retrying),
+        None => "an unknown number of messages".into(),
+    };
+    let quoted_id = destination.id.replace('\'', r"'\''");
+    Reason::Draining.because(format!(
+        "deletion waits for {messages}{obstacle}; to discard them, run `waystation purge '{quoted_id}' --queue all` \
+         or set deletionPolicy: Purge"
+    ))
+}
+
+/// The streams that have messages, and whose folded id is not `wanted`.
+fn orphans(wanted: HashSet<&str>, listing: &Listing) -> Vec<OrphanedQueues> {
+    let mut orphans = BTreeMap::new();
+    for info in listing.streams.values().filter(|info| info.messages() > 0) {
+        let Some(holder) = info.holder().filter(|holder| !wanted.contains(holder.id.folded())) else { continue };
+        let new =
+            OrphanedQueues { id: holder.id.to_string(), namespace: holder.namespace, ..OrphanedQueues::default() };
+        let orphan = orphans.entry(holder.id.folded().to_owned()).or_insert(new);
+        let length = match holder.queue {
+            Queue::Queue => &mut orphan.queued,
+            Queue::Retry => &mut orphan.retrying,
+            Queue::Dead => &mut orphan.dead_letters,
+        };
+        *length = info.messages() as i64;
+    }
+    orphans.into_values().collect()
+}

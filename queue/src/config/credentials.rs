@@ -1,0 +1,35 @@
+//! The secrets that travel in the config. They are stored only sealed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use waystation_crds::config::DestinationConfig;
+
+use crate::store::queues::Queues;
+
+/// A destination's decrypted credentials. It does not implement `Debug`, so that it cannot be logged.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Credentials {
+    /// The whole URL, if part of it is secret.
+    pub url: Option<String>,
+    /// A header's name and value.
+    pub header: Option<(String, String)>,
+    /// The certificates to trust, in PEM.
+    pub ca: Option<String>,
+    /// A certificate chain and its key, in PEM.
+    pub identity: Option<(String, String)>,
+    /// The keys that each request is signed with.
+    pub signing_keys: Vec<Vec<u8>>,
+}
+
+impl Credentials {
+    /// The context in which they are sealed. With the address in it, whoever can write to NATS still cannot have
+    /// them sent elsewhere.
+    pub fn context(config: &DestinationConfig) -> String {
+        format!("{} {}", Queues::hash_of(&config.id), config.public_url())
+    }
+}
+
+/// Each sender's keys, by name. One whose Secrets are all unusable has none.
+pub type SenderSecrets = BTreeMap<String, Vec<Vec<u8>>>;

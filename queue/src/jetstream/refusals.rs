@@ -1,0 +1,55 @@
+//! What NATS has lately refused to do, with its own reasons.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+/// A refusal that has not come again for this long is forgotten.
+const MEMORY: Duration = Duration::from_mins(5);
+
+/// What was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    Write,
+    Pull,
+}
+
+/// The last refusal of one operation on one stream.
+#[derive(Clone)]
+pub(crate) struct Refusal {
+    pub stream: String,
+    pub operation: Operation,
+    pub reason: String,
+    pub at: Instant,
+}
+
+/// At most one refusal for each stream and operation.
+#[derive(Default)]
+pub(crate) struct Refusals(Mutex<HashMap<(String, Operation), Refusal>>);
+
+impl Refusals {
+    pub(super) fn record(&self, stream: &str, operation: Operation, reason: String) {
+        let refusal = Refusal { stream: stream.into(), operation, reason, at: Instant::now() };
+        self.0.lock().insert((stream.into(), operation), refusal);
+    }
+
+    /// Forgets a refusal, because the same operation has now succeeded.
+    pub(super) fn clear(&self, stream: &str, operation: Operation) {
+        let mut refusals = self.0.lock();
+        if !refusals.is_empty() {
+            refusals.remove(&(stream.into(), operation));
+        }
+    }
+
+    /// Forgets everything, because the server may have been restarted.
+    pub(super) fn clear_all(&self) {
+        self.0.lock().clear();
+    }
+
+    pub(crate) fn recent(&self) -> Vec<Refusal> {
+        let mut refusals = self.0.lock();
+        refusals.retain(|_, refusal| refusal.at.elapsed() < MEMORY);
+        refusals.values().cloned().collect()
+    }
+}
