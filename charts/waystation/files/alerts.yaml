@@ -6,6 +6,8 @@
 #
 # increase() cannot see the step that creates a series. Where one event matters, a series that did not
 # exist before the window therefore counts with its whole value.
+#
+# A critical alert is meant to page someone. A warning can wait for working hours.
 groups:
   - name: waystation
     rules:
@@ -139,3 +141,90 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No operator reports on the hub, so the alerts on queues and pods cannot fire.
+
+      # The alerts below follow the troubles that `waystation status` lists. Two kinds have theirs above:
+      # QueueFull has WaystationQueueFull, and NoQueue has WaystationMessagesDropped.
+
+      # One burst of rejections keeps the trouble for about 5 minutes, so `for` is longer than that.
+      - alert: WaystationDestinationRejecting
+        expr: max by (namespace, destination) (waystation_trouble{kind="Rejecting"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} rejects half or more of its messages."
+
+      - alert: WaystationRetriesOld
+        expr: max by (namespace, destination) (waystation_trouble{kind="RetriesOld"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} has been rejecting a message for over an hour."
+
+      # One failure can be one missed message, so there is no `for`. filter_errors_total would not do here,
+      # because it also counts missing keys.
+      - alert: WaystationFilterFailing
+        expr: max by (namespace, destination) (waystation_trouble{kind="FilterFailing"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The filter of {{ $labels.destination }} fails on messages, which may be misrouted."
+
+      - alert: WaystationFilterFlawed
+        expr: max by (namespace, destination) (waystation_trouble{kind="FilterFlawed"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The filter of {{ $labels.destination }} has an expression that can never work."
+
+      # Anyone who can reach ingest can cause this trouble, so it is never critical. It lasts for 5 minutes
+      # after a refusal, so a scan of under 10 minutes does not fire.
+      - alert: WaystationSenderRefused
+        expr: max by (namespace) (waystation_trouble{kind="SenderRefused"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Ingest keeps refusing a sender's proof.
+
+      - alert: WaystationConfigNotUnderstood
+        expr: max by (namespace, destination) (waystation_trouble{kind="NotUnderstood"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A pod does not understand the config of {{ $labels.destination }}."
+
+      # One NATS node has a replica of every stream, so this and the next alert are for the hub as a whole.
+      # `for` outlasts the restart of a node.
+      - alert: WaystationStreamDegraded
+        expr: max by (namespace) (waystation_trouble{kind="StreamDegraded"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A stream in NATS has no leader or has lost a replica.
+
+      # One refusal keeps the trouble for a minute.
+      - alert: WaystationNatsRefusing
+        expr: max by (namespace) (waystation_trouble{kind="NatsRefusing"}) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: NATS keeps refusing writes or pulls.
+
+      - alert: WaystationMessagesLost
+        expr: max by (namespace) (waystation_trouble{kind="MessagesLost"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A stream or the whole store was wiped in NATS, with the messages in it.
+
+      - alert: WaystationSettingsDeleted
+        expr: max by (namespace) (waystation_trouble{kind="SettingsDeleted"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The hub's settings were deleted, and some of their values are still in force.
+
+      # Unlike WaystationIngestRefusing, this fires before any sender has tried.
+      - alert: WaystationIngestClosed
+        expr: max by (namespace) (waystation_trouble{kind="IngestClosed"}) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: Ingest refuses every message, because the hub has no valid settings.

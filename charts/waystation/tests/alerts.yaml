@@ -207,3 +207,178 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: up}
             exp_annotations: {summary: "A Destination cannot be put in force, and may be missing messages."}
+
+  - name: a Destination that has no queues alerts when it misses a message
+    interval: 1m
+    input_series:
+      - {series: 'waystation_dropped_messages_total{namespace="hub", pod="a", destination="unfit", reason="no_queue"}', values: _x5 1x30}
+    alert_rule_test:
+      - {alertname: WaystationMessagesDropped, eval_time: 4m}
+      - alertname: WaystationMessagesDropped
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: unfit, reason: no_queue}
+            exp_annotations: {summary: "Messages for unfit were dropped (no_queue)."}
+      - {alertname: WaystationMessagesDropped, eval_time: 16m}
+
+  - name: lasting rejections alert across a change of leader, and one burst does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="picky", kind="Rejecting"}', values: 1x5 stale}
+      - {series: 'waystation_trouble{namespace="hub", pod="b", destination="picky", kind="Rejecting"}', values: _x6 1x8 stale}
+      - {series: 'waystation_trouble{namespace="hub", pod="b", destination="burst", kind="Rejecting"}', values: _x5 1x5 stale}
+    alert_rule_test:
+      - {alertname: WaystationDestinationRejecting, eval_time: 9m}
+      - alertname: WaystationDestinationRejecting
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: picky}
+            exp_annotations: {summary: "picky rejects half or more of its messages."}
+      - {alertname: WaystationDestinationRejecting, eval_time: 15m}
+
+  - name: old retries alert until they are gone
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="picky", kind="RetriesOld"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: WaystationRetriesOld, eval_time: 4m}
+      - alertname: WaystationRetriesOld
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: picky}
+            exp_annotations: {summary: "picky has been rejecting a message for over an hour."}
+      - {alertname: WaystationRetriesOld, eval_time: 10m}
+
+  - name: a filter that fails alerts at once, and one that only misses a key does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="typed", kind="FilterFailing"}', values: _x3 1x4 stale}
+      - {series: 'waystation_filter_errors_total{namespace="hub", pod="a", destination="keyless"}', values: 0+100x10}
+    alert_rule_test:
+      - {alertname: WaystationFilterFailing, eval_time: 2m}
+      - alertname: WaystationFilterFailing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: typed}
+            exp_annotations: {summary: "The filter of typed fails on messages, which may be misrouted."}
+      - {alertname: WaystationFilterFailing, eval_time: 8m}
+
+  - name: a flawed filter alerts until it is mended
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="typo", kind="FilterFlawed"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: WaystationFilterFlawed, eval_time: 4m}
+      - alertname: WaystationFilterFlawed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: typo}
+            exp_annotations: {summary: "The filter of typo has an expression that can never work."}
+      - {alertname: WaystationFilterFailing, eval_time: 5m}
+      - {alertname: WaystationFilterFlawed, eval_time: 10m}
+
+  - name: a sender that stays refused is a warning, and passing scans are nothing
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="_hub", kind="SenderRefused"}', values: 1x29 stale}
+      - {series: 'waystation_trouble{namespace="scanned", pod="a", destination="_hub", kind="SenderRefused"}', values: 1x13 stale _x5 1x4 stale}
+      - {series: 'waystation_ingest_messages_total{namespace="scanned", pod="a", result="unauthorized"}', values: 0+1000x9 9000x9 9001x10}
+    alert_rule_test:
+      - {alertname: WaystationIngestRefusing, eval_time: 9m}
+      - {alertname: WaystationSenderRefused, eval_time: 14m}
+      - alertname: WaystationSenderRefused
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub}
+            exp_annotations: {summary: "Ingest keeps refusing a sender's proof."}
+      - alertname: WaystationSenderRefused
+        eval_time: 24m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub}
+            exp_annotations: {summary: "Ingest keeps refusing a sender's proof."}
+      - {alertname: WaystationSenderRefused, eval_time: 30m}
+
+  - name: a config that stays misunderstood alerts, and one in a rolling upgrade does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="new", kind="NotUnderstood"}', values: 1x14 stale}
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="rolled", kind="NotUnderstood"}', values: _x8 1x3 stale}
+    alert_rule_test:
+      - {alertname: WaystationConfigNotUnderstood, eval_time: 9m}
+      - alertname: WaystationConfigNotUnderstood
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: new}
+            exp_annotations: {summary: "A pod does not understand the config of new."}
+      - {alertname: WaystationConfigNotUnderstood, eval_time: 15m}
+
+  - name: a lost NATS node is one alert for all its streams, and a restart is none
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="billing", kind="StreamDegraded"}', values: 1x14 stale}
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="_endpoint", kind="StreamDegraded"}', values: 1x14 stale}
+      - {series: 'waystation_trouble{namespace="restarted", pod="a", destination="billing", kind="StreamDegraded"}', values: _x7 1x4 stale}
+    alert_rule_test:
+      - {alertname: WaystationStreamDegraded, eval_time: 9m}
+      - alertname: WaystationStreamDegraded
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub}
+            exp_annotations: {summary: "A stream in NATS has no leader or has lost a replica."}
+      - {alertname: WaystationStreamDegraded, eval_time: 15m}
+
+  - name: lasting refusals from NATS alert, and one refusal does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="billing", kind="NatsRefusing"}', values: 1x5 stale}
+      - {series: 'waystation_trouble{namespace="once", pod="a", destination="billing", kind="NatsRefusing"}', values: _x2 1 1 stale}
+    alert_rule_test:
+      - {alertname: WaystationNatsRefusing, eval_time: 2m}
+      - alertname: WaystationNatsRefusing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub}
+            exp_annotations: {summary: "NATS keeps refusing writes or pulls."}
+      - {alertname: WaystationNatsRefusing, eval_time: 6m}
+
+  - name: a wiped store alerts at once, though no drop was counted
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="_hub", kind="MessagesLost"}', values: _x2 1x59 stale}
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="billing", kind="MessagesLost"}', values: _x2 1x59 stale}
+    alert_rule_test:
+      - {alertname: WaystationMessagesLost, eval_time: 1m}
+      - alertname: WaystationMessagesLost
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub}
+            exp_annotations: {summary: "A stream or the whole store was wiped in NATS, with the messages in it."}
+      - {alertname: WaystationMessagesLost, eval_time: 62m}
+
+  - name: deleted settings alert, unless they are soon applied again
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="_hub", kind="SettingsDeleted"}', values: 1x9 stale}
+      - {series: 'waystation_trouble{namespace="recreated", pod="a", destination="_hub", kind="SettingsDeleted"}', values: _x4 1 1 stale}
+    alert_rule_test:
+      - {alertname: WaystationSettingsDeleted, eval_time: 4m}
+      - alertname: WaystationSettingsDeleted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub}
+            exp_annotations: {summary: "The hub's settings were deleted, and some of their values are still in force."}
+      - {alertname: WaystationSettingsDeleted, eval_time: 10m}
+
+  - name: closed ingest alerts with no traffic, and the first moments of an install do not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="_hub", kind="IngestClosed"}', values: 1x5 stale}
+      - {series: 'waystation_trouble{namespace="installing", pod="a", destination="_hub", kind="IngestClosed"}', values: _x2 1 1 stale}
+    alert_rule_test:
+      - {alertname: WaystationIngestClosed, eval_time: 2m}
+      - alertname: WaystationIngestClosed
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hub}
+            exp_annotations: {summary: "Ingest refuses every message, because the hub has no valid settings."}
+      - {alertname: WaystationIngestClosed, eval_time: 6m}
