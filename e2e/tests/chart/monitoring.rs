@@ -12,6 +12,9 @@ use waystation_e2e::{output, repository, settings, to_yaml, tool};
 
 use crate::helm::{chart, find, items, render};
 
+/// A body on which one filter fails to convert a value, and another only misses a key.
+const MESSAGE: &str = r#"{"word": "hello"}"#;
+
 fn read(path: &str) -> String {
     fs::read_to_string(chart().join(path)).unwrap()
 }
@@ -138,12 +141,17 @@ async fn a_working_hub_fills_every_panel_and_its_troubles_raise_the_alerts() {
         destination("picky", json!({"url": picky.url(), "errorGiveup": 0})),
         destination("lossy", json!({"url": picky.url(), "durable": false})),
         destination("ledger", json!({"url": picky.url(), "ordering": {}})),
+        destination("mistyped", json!({"url": healthy.url(), "include": [{"cel": "int(body.word) > 1"}]})),
+        destination("keyless", json!({"url": healthy.url(), "include": [{"cel": "body.absent == 1"}]})),
     ];
     let mut hub = Hub::separate(&manifests).await;
     let prometheus = Prometheus::watching(&hub).await;
     prometheus.wait_for("sum(up) == 3").await;
     manifests.push(destination("late", json!({"url": healthy.url()})));
     hub.apply(&manifests).await;
+
+    // A share of rejections is reported only after five answers.
+    hub.sender().post_many(10, |_| MESSAGE).await;
 
     let dashboard: Value = serde_json::from_str(&read("files/dashboard.json")).unwrap();
     let targets = items(&dashboard["panels"]).iter().flat_map(|panel| items(&panel["targets"]));
@@ -152,7 +160,7 @@ async fn a_working_hub_fills_every_panel_and_its_troubles_raise_the_alerts() {
     for query in queries {
         let query = query.replace("$namespace", "hub").replace("$destination", ".*").replace("$__rate_interval", "5m");
         eventually(&format!("`{query}` has data"), async || {
-            hub.sender().post("hello").await.accepted();
+            hub.sender().post(MESSAGE).await.accepted();
             prometheus.has_data(&query).await
         })
         .await;
@@ -167,11 +175,15 @@ async fn a_working_hub_fills_every_panel_and_its_troubles_raise_the_alerts() {
         ("DeadLetters", "picky"),
         ("MessagesDropped", "lossy"),
         ("KeyBlocked", "ledger"),
+        ("DestinationRejecting", "picky"),
+        ("FilterFailing", "mistyped"),
     ];
     for (name, destination) in raised {
         prometheus.wait_for(&alert(name, destination)).await;
     }
     prometheus.wait_for(r#"absent(ALERTS{destination="Billing EU"})"#).await;
+    prometheus.wait_for(r#"waystation_filter_errors_total{destination="keyless"} > 0"#).await;
+    prometheus.has_data(r#"absent(ALERTS{destination="keyless"})"#).await.unwrap();
 
     let exposed = hub.metrics().await.text;
     let reference = fs::read_to_string(repository().join("docs/monitoring.md")).unwrap();
