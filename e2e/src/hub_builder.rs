@@ -49,6 +49,12 @@ impl HubBuilder {
         self
     }
 
+    /// Each stream has this many replicas, in place of one on every node of [`Self::nats`].
+    pub fn replicas(mut self, replicas: usize) -> Self {
+        self.launcher.replicas = Some(replicas);
+        self
+    }
+
     /// The operator reads this namespace in place of files. Implies separate processes.
     pub fn kubernetes(mut self, kubernetes: &Arc<Kubernetes>, namespace: &str) -> Self {
         self.launcher.kubernetes = Some((kubernetes.clone(), namespace.to_owned()));

@@ -1,5 +1,11 @@
 //! Reads and changes the hub's streams through JetStream's own API, without the hub's knowledge.
 
+use std::io::Write;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
 use crate::eventually;
@@ -62,6 +68,28 @@ impl JetStream {
     pub async fn update_stream(&self, name: &str, change: Value) {
         let config = self.api(&format!("STREAM.INFO.{name}"), Value::Null).await["config"].take();
         self.api(&format!("STREAM.UPDATE.{name}"), crate::merge(config, change)).await;
+    }
+
+    /// Edits the hub's published config and publishes it as the next generation, as another operator would.
+    ///
+    /// The config must be small enough to be stored in one part.
+    pub async fn edit_config(&self, edit: impl FnOnce(&mut Value)) {
+        const SUBJECT: &str = "$KV.WS_config.current";
+        // The value starts with the format's version and the number of further parts. The generation follows.
+        const ONE_PART: [u8; 5] = [1, 0, 0, 0, 0];
+        let current = self.api("STREAM.MSG.GET.KV_WS_config", json!({"last_by_subj": SUBJECT})).await;
+        let stored = BASE64_STANDARD.decode(current["message"]["data"].as_str().expect("a config")).expect("base64");
+        let gzipped = &stored.strip_prefix(&ONE_PART).expect("a config in one part")[size_of::<u64>()..];
+        let mut config: Value = serde_json::from_reader(GzDecoder::new(gzipped)).expect("a config in JSON");
+
+        let generation = config["generation"].as_u64().expect("a generation") + 1;
+        config["generation"] = generation.into();
+        edit(&mut config);
+
+        let mut encoder = GzEncoder::new([&ONE_PART[..], &generation.to_be_bytes()].concat(), Compression::fast());
+        encoder.write_all(config.to_string().as_bytes()).expect("a write to memory");
+        let value = encoder.finish().expect("a write to memory");
+        self.client.request(SUBJECT, value.into()).await.expect("an acknowledgement");
     }
 
     /// The names of a stream's consumers.

@@ -16,6 +16,7 @@ pub(crate) struct Launcher {
     pub links: bool,
     pub api_links: bool,
     pub without_settings: bool,
+    pub replicas: Option<usize>,
     pub binary: Option<PathBuf>,
     pub data_dir: Option<PathBuf>,
     /// Each flag, after the role that it is for.
@@ -46,7 +47,8 @@ impl Launcher {
         let mut links = Vec::new();
         if let Some(nats) = nats {
             links = self.point_at_nats(&mut command, nats).await;
-            command.args(plays("operator").then(|| format!("--replicas={}", nats.addresses().len())));
+            let replicas = self.replicas.unwrap_or(nats.addresses().len());
+            command.args(plays("operator").then(|| format!("--replicas={replicas}")));
         } else {
             command.arg("--nats-server").arg(tool("nats-server"));
         }

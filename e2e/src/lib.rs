@@ -28,6 +28,7 @@ mod sender;
 mod service;
 mod text;
 mod tools;
+mod trouble;
 mod wait;
 
 pub use address::free_address;

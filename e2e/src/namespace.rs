@@ -89,6 +89,17 @@ impl Namespace {
         .await
     }
 
+    /// Waits until a resource, such as `destination/billing`, is `Degraded` for this reason. Returns the message.
+    pub async fn wait_until_degraded(&self, resource: &str, reason: &str) -> String {
+        let is_degraded = |found: &Value| {
+            let degraded = Kubernetes::condition(found, "Degraded");
+            degraded["status"] == "True" && degraded["reason"] == reason
+        };
+        let found =
+            self.kubernetes.wait_for(&self.name, resource, &format!("is degraded by {reason}"), is_degraded).await;
+        Kubernetes::condition(&found, "Degraded")["message"].as_str().unwrap_or_default().to_owned()
+    }
+
     /// Waits until the operator with this pod name holds the Lease.
     pub async fn wait_for_leader(&self, pod: &str) {
         let leads =

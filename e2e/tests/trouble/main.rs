@@ -1,0 +1,10 @@
+//! Trouble is visible without reading logs: in `status`, in Events, in conditions and in metrics.
+#![cfg(test)]
+
+mod deliveries;
+mod filters;
+mod loss;
+mod nats;
+mod queues;
+mod senders;
+mod support;
