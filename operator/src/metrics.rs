@@ -108,7 +108,7 @@ impl Gauges {
         self.queues = uses.into_keys().collect();
     }
 
-    fn show_troubles(&mut self, status: &HubStatus) {
+    pub(crate) fn show_troubles(&mut self, status: &HubStatus) {
         let mut shown = HashSet::new();
         for trouble in status.troubles.iter().filter(|trouble| trouble.severity != Severity::Note) {
             let labels = [trouble.destination.as_deref().unwrap_or(WHOLE_HUB).to_owned(), trouble.kind.clone()];

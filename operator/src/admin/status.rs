@@ -10,13 +10,13 @@ use waystation_queue::{ClusterState, Error, Snapshot};
 use super::api::{DestinationStatus, HubStatus};
 use crate::finding::{Reason, Verdict};
 use crate::hub::Hub;
-use crate::status::{overview, troubles};
+use crate::status::overview;
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub(super) async fn status(State(hub): State<Arc<Hub>>) -> Json<HubStatus> {
     let read = tokio::time::timeout(STATUS_TIMEOUT, read_live(&hub)).await.unwrap_or(Err(Error::Unanswered));
-    let mut status = read.unwrap_or_else(|error| last_seen(&hub, &error));
+    let mut status = read.unwrap_or_else(|error| overview::last_seen(&hub, &error));
     let verdicts = hub.verdicts();
     status.problems.extend(verdicts.problems);
     for verdict in verdicts.destinations {
@@ -32,15 +32,6 @@ async fn read_live(hub: &Hub) -> Result<HubStatus, Error> {
     let layout = hub.layout();
     let (listing, ()) = tokio::try_join!(layout.list(), cluster.refresh())?;
     Ok(overview::assemble(hub, &snapshot, &listing, &cluster).await)
-}
-
-/// The figures of the last pass, with whatever NATS said before it fell silent.
-fn last_seen(hub: &Hub, error: &Error) -> HubStatus {
-    let troubles: Vec<_> =
-        hub.bulletins.reported().iter().filter_map(|reported| troubles::refusal(&reported.sighting)).collect();
-    let mut problems = vec![format!("NATS cannot be read ({error}), so these are the last figures seen")];
-    problems.extend(troubles.iter().map(ToString::to_string));
-    HubStatus { problems, troubles, ..hub.last_status.lock().clone() }
 }
 
 fn add_verdict(destinations: &mut Vec<DestinationStatus>, verdict: Verdict) {

@@ -139,7 +139,8 @@ impl Reconciler {
                 let failed = outcome.findings.values().filter(|finding| finding.reason.is_error()).count();
                 (failed, usize::from(outcome.settings.reason.is_error()))
             }
-            Err(_) => {
+            Err(error) => {
+                self.gauges.show_troubles(&overview::last_seen(&self.hub, error));
                 self.healthy_since = None;
                 self.inventory.expire();
                 (destinations, 1)

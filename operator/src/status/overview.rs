@@ -6,7 +6,7 @@ use waystation_crds::DestinationId;
 use waystation_crds::config::{DestinationConfig, Settings};
 use waystation_crds::resource::{OrphanedQueues, State};
 use waystation_queue::{
-    ClusterState, Config, ENDPOINT, Entry, Hold, Listing, PRESENCE, Queue, Queues, Report, Role, Snapshot,
+    ClusterState, Config, ENDPOINT, Entry, Error, Hold, Listing, PRESENCE, Queue, Queues, Report, Role, Snapshot,
 };
 
 use super::bulletins::Reported;
@@ -34,6 +34,13 @@ pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, 
     let destinations = destinations.collect();
     let View { settings, reported, mut troubles, .. } = view;
     troubles.extend(reported.iter().filter_map(|reported| troubles::from_pods(reported, snapshot)));
+    // The streams of orphaned queues can lose their leaders too.
+    let endpoint = Queues::endpoint(&hub.nats);
+    let wanted =
+        all_queues.iter().chain([&endpoint]).flat_map(|queues| Queue::ALL.map(|queue| queues.stream(queue).name()));
+    let wanted: HashSet<&str> = wanted.collect();
+    let orphaned = listing.leaderless.iter().filter(|name| !wanted.contains(name.as_str()));
+    troubles.extend(orphaned.filter_map(|name| troubles::degraded_stream(None, name, None)));
 
     let live = cluster.pods().map(|(_, pod)| pod).filter(|pod| !pod.has_lapsed() && pod.age <= PRESENCE);
     let pods: Vec<_> =
@@ -44,7 +51,7 @@ pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, 
             problems.push(format!("no {} pod is running, so {effect}", role.label()));
         }
     }
-    problems.extend(troubles.iter().filter(|trouble| trouble.severity == Severity::Problem).map(Trouble::to_string));
+    problems.extend(problem_lines(&troubles));
 
     HubStatus {
         hub_name: settings.hub_name.clone().unwrap_or_else(|| snapshot.generated_name.clone()),
@@ -56,6 +63,21 @@ pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, 
         problems,
         troubles,
     }
+}
+
+/// The state of the last pass, with whatever NATS has refused since. It is for when NATS cannot be read.
+pub(crate) fn last_seen(hub: &Hub, error: &Error) -> HubStatus {
+    let mut status = hub.last_status.lock().clone();
+    let reported = hub.bulletins.reported();
+    status.troubles.retain(|trouble| trouble.kind != troubles::NATS_REFUSING);
+    status.troubles.extend(reported.iter().filter_map(|reported| troubles::refusal(&reported.sighting)));
+    status.problems = vec![format!("NATS cannot be read ({error}), so these are the last figures seen")];
+    status.problems.extend(problem_lines(&status.troubles));
+    status
+}
+
+fn problem_lines(troubles: &[Trouble]) -> Vec<String> {
+    troubles.iter().filter(|trouble| trouble.severity == Severity::Problem).map(Trouble::to_string).collect()
 }
 
 /// What the state is read from, and the troubles that have been found so far.
@@ -72,7 +94,7 @@ impl View<'_> {
     /// The use of a stream that should exist, if NATS has given it.
     fn queue_use(&mut self, id: &str, stream: &str) -> Option<QueueUse> {
         let info = self.listing.streams.get(stream);
-        self.troubles.extend(troubles::degraded_stream(id, stream, info));
+        self.troubles.extend(troubles::degraded_stream(Some(id), stream, info));
         info.map(|info| QueueUse {
             messages: info.messages(),
             bytes: info.bytes(),

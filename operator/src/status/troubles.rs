@@ -15,6 +15,7 @@ pub(crate) const SETTINGS_DELETED: &str = "the settings were deleted, so the def
     ingest.senders, egress and deadLetterRetention keep their last values; apply settings, even empty ones, to end this";
 
 pub(crate) const MESSAGES_LOST: &str = "MessagesLost";
+pub(super) const NATS_REFUSING: &str = "NatsRefusing";
 
 /// A receiver keeps rejecting if it has rejected half of at least this many recent requests.
 const FEWEST_ANSWERS: u64 = 5;
@@ -56,13 +57,13 @@ pub(super) fn flawed_filter(id: &str, flaw: &Flaw) -> Trouble {
 }
 
 /// What is wrong with a stream that should exist. `info` is missing if NATS did not give its state.
-pub(super) fn degraded_stream(id: &str, name: &str, info: Option<&StreamInfo>) -> Option<Trouble> {
+pub(super) fn degraded_stream(id: Option<&str>, name: &str, info: Option<&StreamInfo>) -> Option<Trouble> {
     let message = match info.map(StreamInfo::lost_replicas) {
         None => format!("the stream {name} has no leader or is missing, so its length is unknown"),
         Some(lost) if lost.is_empty() => return None,
         Some(lost) => format!("the stream {name} has lost its replica on {}", lost.join(", ")),
     };
-    Some(trouble("StreamDegraded", Severity::Problem, Some(id), &message))
+    Some(trouble("StreamDegraded", Severity::Problem, id, &message))
 }
 
 /// Whether a receiver keeps rejecting, and whether its retries have grown old.
@@ -92,14 +93,14 @@ pub(super) fn full_queue(id: &str, used: Option<QueueUse>, reported: &[Reported]
 }
 
 /// What NATS has refused, with its own reason.
-pub(crate) fn refusal(sighting: &Sighting) -> Option<Trouble> {
+pub(super) fn refusal(sighting: &Sighting) -> Option<Trouble> {
     let refused = match sighting.kind {
         Kind::WriteRefused => "writes to",
         Kind::PullRefused => "pulls from",
         _ => return None,
     };
     let message = format!("NATS refuses {refused} the stream {}: {}", sighting.subject, sighting.detail);
-    Some(trouble("NatsRefusing", Severity::Problem, None, &message))
+    Some(trouble(NATS_REFUSING, Severity::Problem, None, &message))
 }
 
 /// What a pod has reported, unless the config shows that it is over.

@@ -188,6 +188,7 @@ impl ConfigFollower {
             }
         }
 
+        self.troubles.keep_missed_of(&config.queueless);
         let old_labels = old.map(Config::metric_labels).unwrap_or_default();
         let new_labels = config.metric_labels();
         for gone in old_labels.difference(&new_labels) {

@@ -31,7 +31,7 @@ pub enum Kind {
     FilterFailed,
     /// The same, where the only cause is a key that the message lacks.
     FilterMissingKey,
-    /// The subject is the Destination that missed a message.
+    /// The subject is the Destination that missed a message. It is kept until that has queues or is gone.
     NoQueue,
     /// The subject says who was refused, and why.
     SenderRefused,
@@ -58,7 +58,7 @@ pub struct Sighting {
     pub detail: String,
     /// How often it has happened since the pod last went without it for [`RECENT`].
     pub count: u64,
-    /// How long ago it last happened.
+    /// How long ago it last happened. It is zero for a trouble that lasts.
     pub age: Duration,
 }
 
@@ -99,15 +99,20 @@ impl Troubles {
         tally.last = last;
     }
 
+    /// Forgets the missed messages of every Destination but these.
+    pub(super) fn keep_missed_of(&self, queueless: &[Arc<str>]) {
+        self.0.lock().retain(|(kind, id), _| *kind != Kind::NoQueue || queueless.iter().any(|other| **other == **id));
+    }
+
     pub(super) fn recent(&self) -> Vec<Sighting> {
         let mut tallies = self.0.lock();
-        tallies.retain(|_, tally| tally.last.elapsed() < RECENT);
+        tallies.retain(|(kind, _), tally| *kind == Kind::NoQueue || tally.last.elapsed() < RECENT);
         let sighting = |((kind, subject), tally): (&(Kind, String), &Tally)| Sighting {
             kind: *kind,
             subject: subject.clone(),
             detail: tally.detail.clone(),
             count: tally.count,
-            age: tally.last.elapsed(),
+            age: if *kind == Kind::NoQueue { Duration::ZERO } else { tally.last.elapsed() },
         };
         tallies.iter().map(sighting).collect()
     }

@@ -42,8 +42,7 @@ pub struct Config {
     router: MessageRouter,
     routed: Vec<Arc<Target>>,
     /// The ids of the Destinations that have no queues.
-    queueless: Vec<Arc<str>>,
-    troubles: Troubles,
+    pub(crate) queueless: Vec<Arc<str>>,
 }
 
 /// Where a message goes.
@@ -92,6 +91,7 @@ impl Config {
             role,
             key,
             settings: settings.clone(),
+            troubles,
             settings_not_understood: not_understood.as_deref(),
         };
         let mut targets = Vec::new();
@@ -128,7 +128,6 @@ impl Config {
             not_understood,
             routed,
             queueless,
-            troubles,
         })
     }
 
@@ -166,9 +165,7 @@ impl Config {
     fn resolve(&self, decision: Decision) -> Routed {
         for failure in &decision.failures {
             let Some(target) = self.routed.get(failure.destination) else { continue };
-            let kind = if failure.is_missing_key { Kind::FilterMissingKey } else { Kind::FilterFailed };
-            metrics::filter_error(target.config.id.as_str());
-            self.troubles.note(kind, target.config.id.as_str(), &failure.message);
+            target.report(failure);
         }
         let mut routed = Routed { idempotency_key: decision.idempotency_key, ..Routed::default() };
         for (position, key) in decision.matches {

@@ -6,9 +6,11 @@ use waystation_crds::config::{DestinationConfig, Settings};
 
 use super::credentials::Credentials;
 use super::entry::Entry;
-use super::route::{Incoming, MessageRouter, Wanted};
+use super::route::{FilterFailure, Incoming, MessageRouter, Wanted};
 use super::seal::SealingKey;
+use crate::cluster::trouble::{Kind, Troubles};
 use crate::jetstream::connection::Nats;
+use crate::metrics;
 use crate::role::Role;
 use crate::store::envelope::Envelope;
 use crate::store::queues::Queues;
@@ -26,6 +28,7 @@ pub struct Target {
     /// What to send with, or why nothing may be sent. An ingest pod has no credentials.
     pub credentials: Result<Credentials, String>,
     settings: Arc<Settings>,
+    troubles: Troubles,
     /// This destination's filter alone. It is made when [`Self::accepts`] first needs it.
     router: OnceLock<MessageRouter>,
 }
@@ -45,6 +48,7 @@ pub(super) struct Compiler<'a> {
     pub role: Role,
     pub key: Option<&'a SealingKey>,
     pub settings: Arc<Settings>,
+    pub troubles: Troubles,
     /// Why the pod cannot read the settings, if it cannot. They hold the egress rules, so it then sends nothing.
     pub settings_not_understood: Option<&'a str>,
 }
@@ -60,6 +64,7 @@ impl Compiler<'_> {
             config: Arc::new(config),
             entry,
             settings: self.settings.clone(),
+            troubles: self.troubles.clone(),
             router: OnceLock::new(),
         })
     }
@@ -101,6 +106,18 @@ impl Target {
         let headers = envelope.headers();
         let body = envelope.body();
         let message = Incoming { headers: &headers, target: envelope.target(), sender: envelope.sender(), body: &body };
-        !Box::pin(router.route(message, Wanted::Everything)).await.matches.is_empty()
+        let decision = Box::pin(router.route(message, Wanted::Everything)).await;
+        for failure in &decision.failures {
+            self.report(failure);
+        }
+        !decision.matches.is_empty()
+    }
+
+    /// Counts a failure of this destination's filter, and has it shown in status.
+    pub(super) fn report(&self, failure: &FilterFailure) {
+        let id = self.config.id.as_str();
+        let kind = if failure.is_missing_key { Kind::FilterMissingKey } else { Kind::FilterFailed };
+        metrics::filter_error(id);
+        self.troubles.note(kind, id, &failure.message);
     }
 }

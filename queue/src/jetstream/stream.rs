@@ -177,16 +177,33 @@ impl Stream {
         if self.nats.is_connected() && payload.len() + HEADER_BYTES > self.nats.max_payload() {
             return Err(Error::TooLarge);
         }
-        let answer = self.nats.request(subject, headers, payload, REQUEST_TIMEOUT).await?;
-        let published = parse::<Published>(&answer)?.confirmed();
+        let answer = self.nats.request(subject, headers, payload, REQUEST_TIMEOUT).await;
+        let published = answer.and_then(|answer| parse::<Published>(&answer)?.confirmed());
         match &published {
             Ok(_) => self.nats.refusals().clear(&self.name, Operation::Write),
             Err(error @ (Error::Refused { .. } | Error::NoSpace)) if !error.is_passing() => {
                 self.nats.refusals().record(&self.name, Operation::Write, error.to_string());
             }
+            Err(Error::Unanswered) if self.nats.refusals().may_investigate(&self.name) => {
+                tokio::spawn(self.clone().investigate_silence());
+            }
             Err(_) => {}
         }
         published
+    }
+
+    /// After a write error, a stream with one replica answers no publish at all. It does give its reason when it is
+    /// asked to delete a message, so this asks for one that cannot exist. A replicated stream changes its leader instead.
+    async fn investigate_silence(self) {
+        if !self.info().await.is_ok_and(|info| info.config.num_replicas == 1) {
+            return;
+        }
+        // A sound stream refuses too, but only a disk's error names a file.
+        if let Err(Error::Refused { description, .. }) = self.delete_message(i64::MAX.unsigned_abs()).await
+            && description.contains('/')
+        {
+            self.nats.refusals().record(&self.name, Operation::Write, description);
+        }
     }
 
     /// One read. NATS also answers "no message" when it fails to read its disk, so `None` proves nothing.
