@@ -49,7 +49,8 @@ pub async fn check(stage: &Stage, load: &Load) -> Vec<String> {
             differences.over_the_calm_stretch(&before, &after);
             differences.over_the_run(&after);
             for (index, ingest) in stage.hub.ingests.iter().enumerate() {
-                let (tally, metrics) = (load.tally(index), ingest.try_metrics().await.unwrap_or_default());
+                let tally = load.tally(index);
+                let metrics = ingest.try_metrics().await.unwrap_or_default();
                 let what = format!("the 202s of {}", ingest.name());
                 differences.within(&what, answered_202(&metrics), tally.accepted..=tally.accepted + tally.unknown);
             }
@@ -71,7 +72,8 @@ impl Differences {
         let accepted = answered_202(&after.metrics) - answered_202(&before.metrics);
         self.equal("the rise in 202s", accepted, after.accepted - before.accepted);
         for (index, destination) in Destination::ALL.into_iter().enumerate() {
-            let (id, label) = (destination.id(), ("destination", destination.id()));
+            let id = destination.id();
+            let label = ("destination", id);
             for (outcome, result) in Outcome::LABELS.into_iter().enumerate() {
                 let seen = after.requests[index][outcome] - before.requests[index][outcome];
                 let counted = rise("delivery_attempts_total", &[label, ("result", result)]);
@@ -84,7 +86,8 @@ impl Differences {
 
     fn over_the_run(&mut self, end: &Snapshot) {
         for (index, destination) in Destination::ALL.into_iter().enumerate() {
-            let (id, label) = (destination.id(), ("destination", destination.id()));
+            let id = destination.id();
+            let label = ("destination", id);
             let successes = count(&end.metrics, "delivery_attempts_total", &[label, ("result", "success")]);
             let taken = end.requests[index][Outcome::Success as usize];
             self.within(&format!("{id}'s successes"), successes, 0..=taken);
@@ -112,7 +115,7 @@ impl Differences {
     }
 }
 
-/// Signed, so that a counter that falls shows as such.
+/// A metric as a signed number, so that a counter that falls shows as such.
 fn count(metrics: &Metrics, name: &str, labels: &[(&str, &str)]) -> i64 {
     metrics.count(name, labels).cast_signed()
 }

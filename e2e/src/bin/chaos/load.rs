@@ -11,16 +11,17 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use waystation_e2e::{PATIENCE, Sender};
 
-use crate::destination::{AUDIENCE_HEADER, Audience, Destination, KEY_HEADER, NUMBER_HEADER};
+use crate::destination::{AUDIENCE_HEADER, Audience, Destination, KEY_HEADER, NUMBER_HEADER, REVISION_HEADER};
 use crate::ledger::Ledger;
-use crate::stage::{INGESTS, Stage};
+use crate::plan::INGESTS;
+use crate::stage::Stage;
 
 pub const SENDERS: usize = 128;
-/// Only these few post to the cramped destination, so that its full queue does not stop the rest of the load.
+/// Only this many senders post to the cramped destination, so that its full queue does not stop the rest of the load.
 const CRAMPED_SENDERS: usize = 4;
 /// After an outage a sender makes up for lost time, at up to this many times its rate.
 const CATCH_UP: u32 = 3;
-/// A little over the time in which ingest promises an answer.
+/// A sender gives up a little after the time in which ingest promises an answer.
 const TIMEOUT: Duration = Duration::from_secs(6);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(200);
 
@@ -34,6 +35,21 @@ pub struct Load {
     random: RefCell<Rng>,
     ingests: Vec<(Sender, Cell<Tally>)>,
     answers: RefCell<BTreeMap<String, u64>>,
+    /// The latest revision of the edited destination that the hub has called ready.
+    pub ready_revision: Cell<u32>,
+    /// Since when the recreated destination has been ready, by the ledger's clock. `None` while it is away.
+    pub recreated_since: Cell<Option<Duration>>,
+}
+
+/// A message that a sender is trying to have accepted.
+#[derive(Clone, Copy)]
+struct Message {
+    key: usize,
+    number: usize,
+    audience: Audience,
+    first_sent: Duration,
+    /// Whether the sender repeats it, under an idempotency key, until it is accepted.
+    is_repeated: bool,
 }
 
 /// What one start of an ingest process has been seen to do.
@@ -52,6 +68,8 @@ impl Load {
             random: Rng::with_seed(seed).into(),
             ingests: stage.hub.ingests.iter().map(|ingest| (ingest.sender(), Cell::default())).collect(),
             answers: RefCell::default(),
+            ready_revision: Cell::new(0),
+            recreated_since: Cell::new(Some(Duration::ZERO)),
         }
     }
 
@@ -64,7 +82,8 @@ impl Load {
         let senders = futures::future::join_all((0..SENDERS).map(|key| self.send(key, period, &wanted)));
         let stuck = async {
             loop {
-                let (before, disturbed) = (self.count(ACCEPTED), prolong.get());
+                let before = self.count(ACCEPTED);
+                let disturbed = prolong.get();
                 sleep(PATIENCE).await;
                 if !disturbed && self.count(ACCEPTED) == before {
                     return format!("ingest accepted nothing for {PATIENCE:?} after the last fault");
@@ -79,7 +98,6 @@ impl Load {
 
     /// Senders with an even key repeat a message, under an idempotency key, until it is accepted. The others move on.
     async fn send(&self, key: usize, period: Duration, wanted: &impl Fn() -> bool) {
-        let insists = key.is_multiple_of(2);
         let mut random = self.random.borrow_mut().fork();
         let mut ingest = key / 2 % INGESTS;
         let mut due = Instant::now() + period.mul_f64(random.f64());
@@ -93,16 +111,17 @@ impl Load {
             let audience = audience(key, &mut random);
             let now = self.ledger.lock().clock();
             let number = self.ledger.lock().sent(key, audience, now);
+            let message = Message { key, number, audience, first_sent: now, is_repeated: key.is_multiple_of(2) };
             // A key's order must also hold from one ingest to the other.
             ingest = (ingest + usize::from(random.u8(..50) == 0)) % INGESTS;
             loop {
-                if self.post(ingest, key, number, audience, insists).await {
+                if self.post(ingest, message).await {
                     due += period;
                     break;
                 }
                 ingest = (ingest + 1) % INGESTS;
                 sleep(PAUSE_AFTER_REFUSAL).await;
-                if !insists || !wanted() {
+                if !message.is_repeated || !wanted() {
                     break;
                 }
                 self.ledger.lock().resent(number);
@@ -111,12 +130,21 @@ impl Load {
         }
     }
 
-    /// Whether the message was accepted.
-    async fn post(&self, ingest: usize, key: usize, number: usize, audience: Audience, idempotent: bool) -> bool {
+    /// Posts once, and returns whether the message was accepted.
+    async fn post(&self, ingest: usize, message: Message) -> bool {
+        let number = message.number;
         let (sender, tally) = &self.ingests[ingest];
-        let (key, name, audience) = (key.to_string(), number.to_string(), audience.header());
-        let mut headers = vec![(KEY_HEADER, &*key), (NUMBER_HEADER, &*name), (AUDIENCE_HEADER, &*audience)];
-        headers.extend(idempotent.then_some(("idempotency-key", &*name)));
+        let key = message.key.to_string();
+        let name = number.to_string();
+        let audience = message.audience.header();
+        let revision = self.ready_revision.get().to_string();
+        let mut headers = vec![
+            (KEY_HEADER, &*key),
+            (NUMBER_HEADER, &*name),
+            (AUDIENCE_HEADER, &*audience),
+            (REVISION_HEADER, &*revision),
+        ];
+        headers.extend(message.is_repeated.then_some(("idempotency-key", &*name)));
         let body = self.ledger.lock().body(number);
 
         let start = tally.get().start;
@@ -142,6 +170,11 @@ impl Load {
         *self.answers.borrow_mut().entry(class).or_default() += 1;
         if status == Some(202) {
             self.ledger.lock().accepted(number, json["id"].as_str().unwrap_or_default());
+            // A held message is routed later, when the recreated destination may be away.
+            let was_present = self.recreated_since.get().is_some_and(|since| since <= message.first_sent);
+            if !was_present || json["held"] == true {
+                self.ledger.lock().excuse(number, Destination::Recreated);
+            }
         }
         status == Some(202)
     }
@@ -172,6 +205,8 @@ fn audience(key: usize, random: &mut Rng) -> Audience {
         (Destination::Flaky, 15),
         (Destination::Rejecting, 2),
         (Destination::Cramped, cramped),
+        (Destination::Edited, 10),
+        (Destination::Recreated, 5),
     ];
     Audience::with(percentages.into_iter().filter(|(_, share)| random.u8(..100) < *share).map(|(chosen, _)| chosen))
 }

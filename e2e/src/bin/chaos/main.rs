@@ -1,15 +1,17 @@
 //! `make chaos`: a replicated hub under load and faults, judged by a ledger that is kept outside it.
 //!
-//! A seed gives the [`plan`] of faults, which the [`injector`] carries out while the [`load`] posts to five
+//! A seed gives the [`plan`] of faults, which the [`injector`] carries out while the [`load`] posts to the
 //! [`destination`]s. The senders and the receivers write all they see into the [`ledger`]. Once the hub has had its
 //! [`recovery`], its [`counters`] are checked and the ledger is audited.
 
 mod bodies;
 mod counters;
 mod destination;
+mod faults;
 mod injector;
 mod ledger;
 mod load;
+mod manifests;
 mod plan;
 mod recovery;
 mod report;
@@ -28,8 +30,8 @@ use crate::plan::Fault;
 use crate::report::Report;
 use crate::stage::Stage;
 
-/// Runs three NATS nodes, an operator, two ingests and three dispatchers under load and faults, and checks that
-/// nothing was lost, changed, reordered or needlessly repeated. Exits with 1 if something was.
+/// Runs three NATS nodes, an API server, two operators, two ingests and three dispatchers under load and faults, and
+/// checks that nothing was lost, changed, reordered or needlessly repeated. Exits with 1 if something was.
 #[derive(Parser)]
 struct Arguments {
     /// Decides the faults, their order and their lengths, and the messages.
@@ -57,7 +59,8 @@ async fn main() -> anyhow::Result<ExitCode> {
     let arguments = Arguments::parse();
     let gap = Duration::from_millis(arguments.gap);
     let plan = plan::draw(arguments.seed, arguments.faults, gap, &arguments.only)?;
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
 
     let mut stage = Stage::set(arguments.seed).await;
     // After a signal too, dropping the stage kills every process, frozen ones included, and removes their data.
@@ -99,7 +102,7 @@ async fn run(stage: &mut Stage, plan: Vec<Fault>, arguments: &Arguments) -> Repo
     recovery_problems.extend(recovery::replay_dead_letters(stage).await.err());
     recovery_problems.extend(recovery::panics(stage));
 
-    let took = stage.ledger.lock().clock();
+    let took = stage.clock();
     Report {
         seed,
         took,

@@ -5,12 +5,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::stage::{DISPATCHERS, INGESTS};
+/// How many processes of each role the hub has.
+pub const OPERATORS: usize = 2;
+pub const INGESTS: usize = 2;
+pub const DISPATCHERS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fault {
     pub kind: Kind,
-    /// It begins then, or as soon after as its subject is free.
+    /// When the fault begins, or as soon after that as its subject is free.
     pub due: Duration,
     pub lasts: Duration,
 }
@@ -20,11 +23,23 @@ pub enum Kind {
     Service(Role, usize, Harm),
     /// The NATS node that leads this group when the fault begins.
     Leader(Group, Harm),
-    /// That node and the next.
+    /// The NATS node that leads this group, and the next node.
     Quorum(Group, Harm),
     /// The cramped destination is offline until ingest has refused a message for its full queue.
     FillQueue,
+    /// The link from the leading operator to the API server. Meanwhile the edited destination gets a new revision.
+    ApiLink(LinkFault),
+    /// `kubectl replace` on every resource, again and again, with the API server far from the operators.
+    Replace,
     Edit(Edit),
+}
+
+/// A cut or a stall lasts until the standby has taken over, and then for the fault's own length.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum LinkFault {
+    Cut,
+    Stall,
+    Delay,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,13 +75,25 @@ pub enum Edit {
     Suspend,
     Retune,
     AddDestination,
+    /// Every resource gets another label, and the Secret loses the label that lets the hub use it.
+    Relabel,
+    /// The recreated destination is deleted, and applied again once it is gone.
+    Recreate,
 }
 
 impl Kind {
     /// Whether the two may not overlap. A process has one fault at a time, and so has NATS as a whole, so that only
     /// [`Kind::Quorum`] takes the quorum away.
     pub fn excludes(self, other: Self) -> bool {
+        self.needs_absence_of(other) || other.needs_absence_of(self)
+    }
+
+    fn needs_absence_of(self, other: Self) -> bool {
         match (self, other) {
+            // A takeover needs a standby that is well.
+            (Self::ApiLink(_), Self::ApiLink(_) | Self::Replace | Self::Service(Role::Operator, ..)) => true,
+            // Replacing strips the finalizer. A Destination that is deleted just then leaves its queues behind.
+            (Self::Replace, Self::Edit(Edit::AddDestination | Edit::Recreate)) => true,
             (Self::Service(role, index, _), Self::Service(other, at, _)) => (role, index) == (other, at),
             (Self::Leader(..) | Self::Quorum(..), Self::Leader(..) | Self::Quorum(..)) => true,
             _ => self == other,
@@ -80,7 +107,11 @@ impl Kind {
             Self::Leader(_, harm) => ("NATS leader", harm.name()),
             Self::Quorum(_, harm) => ("NATS quorum", harm.name()),
             Self::FillQueue => ("queue", "fill"),
-            Self::Edit(edit) => ("config", ["hold", "suspend", "retune", "add a destination"][edit as usize]),
+            Self::ApiLink(fault) => ("API server link", ["cut", "stall", "delay"][fault as usize]),
+            Self::Replace => ("config", "replace"),
+            Self::Edit(edit) => {
+                ("config", ["hold", "suspend", "retune", "add a destination", "relabel", "recreate"][edit as usize])
+            }
         }
     }
 }
@@ -102,7 +133,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Deals whole decks, so that every 24 faults have one of each kind.
+/// Deals whole decks, so that every 30 faults have one of each kind.
 pub fn draw(seed: u64, count: usize, gap: Duration, only: &[String]) -> anyhow::Result<Vec<Fault>> {
     let mut random = Rng::with_seed(seed);
     let wanted = |kind: &Kind| {
@@ -121,9 +152,12 @@ pub fn draw(seed: u64, count: usize, gap: Duration, only: &[String]) -> anyhow::
 }
 
 fn deck(random: &mut Rng) -> Vec<Kind> {
-    let mut deck = vec![Kind::FillQueue];
-    deck.extend([Edit::Hold, Edit::Suspend, Edit::Retune, Edit::AddDestination].map(Kind::Edit));
-    for (role, count) in [(Role::Operator, 1), (Role::Ingest, INGESTS), (Role::Dispatcher, DISPATCHERS)] {
+    let mut deck = vec![Kind::FillQueue, Kind::Replace];
+    deck.extend(
+        [Edit::Hold, Edit::Suspend, Edit::Retune, Edit::AddDestination, Edit::Relabel, Edit::Recreate].map(Kind::Edit),
+    );
+    deck.extend([LinkFault::Cut, LinkFault::Stall, LinkFault::Delay].map(Kind::ApiLink));
+    for (role, count) in [(Role::Operator, OPERATORS), (Role::Ingest, INGESTS), (Role::Dispatcher, DISPATCHERS)] {
         for harm in [Harm::Kill, Harm::Freeze, Harm::Restart, Harm::CutLinks, Harm::StallLinks] {
             deck.push(Kind::Service(role, random.usize(..count), harm));
         }
@@ -139,9 +173,9 @@ fn deck(random: &mut Rng) -> Vec<Kind> {
         Kind::Quorum(groups[3], if random.bool() { Harm::Kill } else { Harm::Freeze }),
     ];
     random.shuffle(&mut on_nats);
-    // These wait for each other, so they are spaced evenly.
+    // The faults of NATS wait for each other, so they are spaced evenly.
     for (turn, kind) in on_nats.into_iter().enumerate() {
-        deck.insert(turn * 6 + 1, kind);
+        deck.insert(turn * 7 + 1, kind);
     }
     deck
 }
@@ -161,9 +195,9 @@ mod tests {
     }
 
     #[test]
-    fn twenty_four_faults_are_all_of_different_kinds() {
-        let plan = draw(7, 24, GAP, &[]).unwrap();
-        assert_eq!(plan.iter().map(|fault| fault.kind.class()).collect::<BTreeSet<_>>().len(), 24);
+    fn thirty_faults_are_all_of_different_kinds() {
+        let plan = draw(7, 30, GAP, &[]).unwrap();
+        assert_eq!(plan.iter().map(|fault| fault.kind.class()).collect::<BTreeSet<_>>().len(), 30);
     }
 
     #[test]

@@ -56,7 +56,12 @@ pub async fn drained(stage: &Stage) -> Result<(), String> {
             }
         })
         .await?;
-        (empty_looks, least) = if least == 0 { (empty_looks + 1, u64::MAX) } else { (0, least) };
+        if least == 0 {
+            empty_looks += 1;
+            least = u64::MAX;
+        } else {
+            empty_looks = 0;
+        }
         tokio::time::sleep(POLL).await;
     }
     Ok(())

@@ -30,7 +30,7 @@ impl Report {
         let recovery = self.recovered_in.map_or("never".to_owned(), |took| format!("{took:.1?} after the load ended"));
         [
             ("Nothing lost", format!("{delivered} copies delivered, {dead_letters} dead letters"), &self.audit.lost),
-            ("Bytes intact", "the body, id and destination of every request".to_owned(), &self.audit.corrupted),
+            ("Bytes intact", "the body, id, destination and token of every request".to_owned(), &self.audit.corrupted),
             ("Each key in order", format!("{ordered} ordered messages"), &self.audit.reordered),
             (
                 "Duplicates bounded",
@@ -46,7 +46,9 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let faults: usize = self.faults.values().flat_map(BTreeMap::values).sum();
-        let (seed, accepted, seconds) = (self.seed, self.audit.accepted, self.took.as_secs());
+        let seed = self.seed;
+        let accepted = self.audit.accepted;
+        let seconds = self.took.as_secs();
         writeln!(out, "\nSeed {seed}: {faults} faults and {accepted} accepted messages in {seconds} s.")?;
         writeln!(out, "Posts: {}.\n\n| Subject | Faults |\n|---|---|", list(&self.answers))?;
         for (subject, harms) in &self.faults {
@@ -59,7 +61,7 @@ impl fmt::Display for Report {
         }
         for (promise, _, problems) in self.checks().into_iter().filter(|(_, _, problems)| !problems.is_empty()) {
             writeln!(out, "\n{promise}:")?;
-            // Spread over the run, and not just its first incident.
+            // The examples are spread over the run, so that they show more than its first incident.
             for problem in problems.iter().step_by(problems.len().div_ceil(EXAMPLES)) {
                 writeln!(out, "- {problem}")?;
             }

@@ -1,35 +1,31 @@
-//! The hub under test, with its receivers and its manifests.
+//! The hub under test, with its API server and its receivers.
 
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
-use waystation_e2e::{Hub, JetStream, Nats, Process, Receiver, Reply, destination, settings};
+use serde_json::Value;
+use waystation_e2e::{Hub, JetStream, Kubernetes, Nats, Output, Process, Receiver, Reply, to_yaml};
 
-use crate::destination::{AUDIENCE_HEADER, Destination, NUMBER_HEADER, Outcome};
+use crate::destination::{Destination, NUMBER_HEADER, Outcome, TOKEN};
 use crate::ledger::{Arrival, Ledger};
-use crate::plan::Edit;
-
-pub const INGESTS: usize = 2;
-pub const DISPATCHERS: usize = 3;
-
-const HANDLERS: usize = 32;
-const DISPATCH_LIST_MULTIPLIER: usize = 4;
-/// The most messages of one destination that its owner has claimed at once.
-pub const CLAIMED: usize = HANDLERS * DISPATCH_LIST_MULTIPLIER;
+use crate::manifests::Manifests;
+use crate::plan::{DISPATCHERS, INGESTS, OPERATORS};
 
 pub struct Stage {
     pub hub: Hub,
+    pub manifests: Manifests,
     pub ledger: Arc<Mutex<Ledger>>,
     pub jetstream: JetStream,
     /// The names of each destination's queue, retry and dead-letter streams.
     pub streams: Vec<[String; 3]>,
     cramped_is_offline: Arc<AtomicBool>,
-    /// One for each destination, and a last one for the destination that comes and goes.
-    receivers: Vec<Receiver>,
+    kubernetes: Arc<Kubernetes>,
+    namespace: String,
+    _receivers: Vec<Receiver>,
 }
 
 impl Stage {
@@ -41,23 +37,70 @@ impl Stage {
             let offline = if destination == Destination::Cramped { cramped_is_offline.clone() } else { Arc::default() };
             receivers.push(receiver(destination, seed, ledger.clone(), offline).await);
         }
-        receivers.push(Receiver::start().await);
-        receivers.iter().for_each(Receiver::stop_recording);
+        let visitor = Receiver::start().await;
+        let manifests = Manifests::new(receivers.iter().map(Receiver::url).collect(), visitor.url());
+        receivers.push(visitor);
+        for receiver in &receivers {
+            receiver.stop_recording();
+        }
 
-        let builder = Hub::builder().nats(Nats::cluster().await).separate(INGESTS, DISPATCHERS).links();
-        let hub = builder.start(&manifests(&receivers, &[])).await;
+        let (kubernetes, nats) = tokio::join!(Kubernetes::shared(), Nats::cluster());
+        let namespace = kubernetes.namespace().await;
+        let builder = Hub::builder().nats(nats).separate(INGESTS, DISPATCHERS).kubernetes(&kubernetes, &namespace);
+        let mut hub = builder.links().api_links().start(&manifests.render()).await;
+        while hub.operators.len() < OPERATORS {
+            hub.add_operator().await;
+        }
         let jetstream = hub.jetstream().await;
         let mut streams = Vec::new();
         for destination in Destination::ALL {
             let name = async |queue| jetstream.stream_name(destination.id(), queue).await;
             streams.push([name("queue").await, name("retry").await, name("dead").await]);
         }
-        Self { hub, ledger, jetstream, streams, cramped_is_offline, receivers }
+        Self {
+            hub,
+            manifests,
+            ledger,
+            jetstream,
+            streams,
+            cramped_is_offline,
+            kubernetes,
+            namespace,
+            _receivers: receivers,
+        }
     }
 
-    /// Writes the manifests with these edits and no others.
-    pub async fn configure(&self, edits: &[Edit]) {
-        self.hub.write(&manifests(&self.receivers, edits)).await;
+    /// Runs `kubectl apply` on the manifests as they now are.
+    pub async fn apply(&self) {
+        self.hub.write(&self.manifests.render()).await;
+    }
+
+    /// Runs `kubectl replace` on the manifests, which also strips the finalizers.
+    pub async fn replace(&self) -> Output {
+        let args = ["replace", "--save-config", "-n", &self.namespace, "-f", "-"];
+        self.kubernetes.kubectl_with_input(&args, &to_yaml(&self.manifests.render())).await
+    }
+
+    /// Begins the deletion of a resource, such as `destination/visitor`.
+    pub async fn delete(&self, resource: &str) {
+        self.kubernetes.kubectl(&["delete", "--wait=false", "-n", &self.namespace, resource]).await.success();
+    }
+
+    /// A resource as the API server has it, or `Null`.
+    pub async fn get(&self, resource: &str) -> Value {
+        self.kubernetes.get(&self.namespace, resource).await
+    }
+
+    /// The index of the operator that holds the Lease.
+    pub async fn leading_operator(&self) -> Option<usize> {
+        let lease = self.get("lease/waystation-operator").await;
+        let holder = lease["spec"]["holderIdentity"].as_str()?;
+        self.hub.operators.iter().position(|operator| holder.starts_with(operator.name()))
+    }
+
+    /// The time by the ledger's clock.
+    pub fn clock(&self) -> Duration {
+        self.ledger.lock().clock()
     }
 
     pub fn set_cramped_offline(&self, offline: bool) {
@@ -81,8 +124,10 @@ impl Stage {
     /// Prints progress, with the ledger's time and the time of day that the logs use.
     pub fn note(&self, what: impl Display) {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let (hour, minute, second) = (now / 3600 % 24, now / 60 % 60, now % 60);
-        eprintln!("{hour:02}:{minute:02}:{second:02} {:6.1}s  {what}", self.ledger.lock().clock().as_secs_f64());
+        let hour = now / 3600 % 24;
+        let minute = now / 60 % 60;
+        let second = now % 60;
+        eprintln!("{hour:02}:{minute:02}:{second:02} {:6.1}s  {what}", self.clock().as_secs_f64());
     }
 
     pub fn save_logs(&self) -> std::io::Result<PathBuf> {
@@ -105,6 +150,9 @@ async fn receiver(
         // A request that has lost its number is entered under one that no message has.
         let number = request.header(NUMBER_HEADER).and_then(|number| number.parse().ok()).unwrap_or(usize::MAX);
         let mut ledger = ledger.lock();
+        if destination == Destination::Flaky && request.header("authorization") != Some(&format!("Bearer {TOKEN}")) {
+            ledger.unauthorized(number, destination);
+        }
         let (outcome, reply) = if offline.load(Ordering::Relaxed) {
             (Outcome::Offline, Reply::status(503))
         } else if ledger.is_replaying() {
@@ -117,35 +165,4 @@ async fn receiver(
         reply
     })
     .await
-}
-
-fn manifests(receivers: &[Receiver], edits: &[Edit]) -> Vec<Value> {
-    let retuned = edits.contains(&Edit::Retune);
-    let mut manifests = vec![settings(json!({
-        "offlineRetry": "1s",
-        "errorBackoff": ["100ms", "300ms"],
-        "errorRetry": "1s",
-        "dispatchFromEndpoint": !edits.contains(&Edit::Hold),
-        "endpointQueueSize": "1Gi",
-        "storage": {"queue": "1Gi", "retry": "256Mi", "deadLetters": "256Mi"},
-        "ingest": {"maxBodySize": "16Ki"},
-        "dispatcher": {
-            "handlers": if retuned { HANDLERS / 4 } else { HANDLERS },
-            "recycleCount": if retuned { 500 } else { 0 },
-            "dispatchListMultiplier": DISPATCH_LIST_MULTIPLIER,
-            "restartPeriod": "4s",
-        },
-    }))];
-    for (destination, receiver) in Destination::ALL.into_iter().zip(receivers) {
-        let url = format!("{}/{}", receiver.url(), if retuned { "moved" } else { "" });
-        let pausable = matches!(destination, Destination::Flaky | Destination::Ordered);
-        manifests
-            .push(destination.manifest(json!({"url": url, "suspend": pausable && edits.contains(&Edit::Suspend)})));
-    }
-    if let Some(receiver) = receivers.last().filter(|_| edits.contains(&Edit::AddDestination)) {
-        let include = json!([{"cel": format!("headers['{AUDIENCE_HEADER}'].contains('flaky')")}]);
-        let spec = json!({"url": receiver.url(), "include": include, "deletionPolicy": "Purge"});
-        manifests.push(destination("visitor", spec));
-    }
-    manifests
 }

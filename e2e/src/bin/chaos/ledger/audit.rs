@@ -45,6 +45,9 @@ impl Ledger {
             for destination in Destination::ALL.into_iter().filter(|destination| message.audience.has(*destination)) {
                 let fate = message.fates[destination as usize];
                 audit.resent += fate.successes.saturating_sub(1).min(message.resends) as usize;
+                if fate.successes == 0 && fate.excused {
+                    continue;
+                }
                 if fate.successes == 0 {
                     audit.lost.push(format!("{} never reached {}", self.describe(number), destination.id()));
                 } else if !fate.dead {

@@ -16,7 +16,7 @@ use crate::destination::{Audience, Destination, Outcome};
 pub struct Ledger {
     opened: Instant,
     bodies: Bodies,
-    /// By number. A key's messages are numbered in the order sent.
+    /// The messages, by number. A key's messages are numbered in the order sent.
     messages: Vec<Message>,
     /// The numbers that the ordered destination took, each at its first success.
     sequence: Vec<usize>,
@@ -28,7 +28,7 @@ pub struct Ledger {
 }
 
 /// How many requests there were, by destination and then by outcome.
-pub type Requests = [[u64; 3]; 5];
+pub type Requests = [[u64; 3]; Destination::COUNT];
 
 struct Message {
     key: usize,
@@ -39,7 +39,7 @@ struct Message {
     accepted: bool,
     /// A hash of the id that the hub gave it.
     id: Option<u64>,
-    fates: [Fate; 5],
+    fates: [Fate; Destination::COUNT],
 }
 
 /// What became of a message at one destination.
@@ -49,6 +49,8 @@ struct Fate {
     rejected: bool,
     /// It came out of the dead letters.
     dead: bool,
+    /// The destination may have been absent when the message was routed, so it may or may not get the message.
+    excused: bool,
     last_request: Duration,
 }
 
@@ -116,11 +118,22 @@ impl Ledger {
         self.identify(number, id);
     }
 
+    /// This destination need not get the message.
+    pub fn excuse(&mut self, number: usize, destination: Destination) {
+        self.messages[number].fates[destination as usize].excused = true;
+    }
+
+    /// A request lacked the credentials that its destination is to be sent.
+    pub fn unauthorized(&mut self, number: usize, destination: Destination) {
+        self.corrupted.push(format!("{} got message {number} without its token", destination.id()));
+    }
+
     pub fn arrived(&mut self, arrival: Arrival, at: Duration) {
         let Arrival { destination, number, id, body, outcome } = arrival;
         self.requests[destination as usize][outcome as usize] += 1;
         if !self.messages.get(number).is_some_and(|message| message.audience.has(destination)) {
-            return self.corrupted.push(format!("{} got message {number}, which was not for it", destination.id()));
+            self.corrupted.push(format!("{} got message {number}, which was not for it", destination.id()));
+            return;
         }
         if body != self.body(number) {
             self.corrupted.push(format!("{} got message {number} with other bytes", destination.id()));

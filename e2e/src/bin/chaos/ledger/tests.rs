@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::{Arrival, Ledger};
-use crate::destination::Destination::{self, Flaky, Healthy, Ordered, Rejecting};
+use crate::destination::Destination::{self, Flaky, Healthy, Ordered, Recreated, Rejecting};
 use crate::destination::{Audience, Outcome};
 
 fn second(second: u64) -> Duration {
@@ -60,6 +60,17 @@ fn a_message_with_no_202_may_arrive_late_or_never() {
 }
 
 #[test]
+fn an_excuse_covers_one_destination_of_one_message() {
+    let mut ledger = Ledger::new(1);
+    let [excused, owed] = [(); 2].map(|()| accept(&mut ledger, 0, Recreated, 0));
+    ledger.excuse(excused, Recreated);
+    assert_eq!(findings(&ledger), [3, 0, 0, 0]);
+    deliver(&mut ledger, Healthy, &[excused, owed], 1);
+    deliver(&mut ledger, Recreated, &[owed], 1);
+    assert_eq!(findings(&ledger), [0; 4]);
+}
+
+#[test]
 fn a_dead_letter_counts_only_if_it_was_rejected_and_can_be_replayed() {
     let mut ledger = Ledger::new(1);
     let [kept, vanished, never_tried] = [(); 3].map(|()| accept(&mut ledger, 0, Rejecting, 0));
@@ -90,7 +101,8 @@ fn a_flipped_bit_a_short_body_and_another_messages_body_are_corruption() {
 fn a_changed_id_a_wrong_destination_and_an_unknown_message_are_corruption() {
     let mut ledger = Ledger::new(1);
     let number = accept(&mut ledger, 0, Healthy, 0);
-    let (body, outcome) = (&ledger.body(number), Outcome::Success);
+    let body = &ledger.body(number);
+    let outcome = Outcome::Success;
     ledger.arrived(Arrival { destination: Healthy, number, id: "another", body, outcome }, second(1));
     deliver(&mut ledger, Flaky, &[number], 1);
     ledger.arrived(Arrival { destination: Healthy, number: 77, id: "unknown", body, outcome }, second(1));

@@ -1,0 +1,105 @@
+//! The steps of each kind of fault. The injector decides when each step is taken.
+//!
+//! A fault begins, lasts for its time, and may then have to wait for something before it is lifted. It is over once its
+//! subject has healed.
+
+mod cluster;
+mod processes;
+
+use std::time::Duration;
+
+pub use processes::{Victim, everyone};
+
+use crate::load::{Load, QUEUE_FULL, SENDERS};
+use crate::manifests::CLAIMED;
+use crate::plan::{Harm, Kind, Role};
+use crate::stage::Stage;
+
+/// A fault that has begun.
+pub struct Injection {
+    pub kind: Kind,
+    /// The processes that it harms.
+    pub victims: Vec<Victim>,
+    /// How many posts had been refused for a full queue when it began.
+    refusals_before: u64,
+    /// What a fault of the link to the API server has reached.
+    outage: Option<cluster::Outage>,
+    /// Whether a `kubectl replace` of every resource has succeeded.
+    has_replaced: bool,
+}
+
+impl Injection {
+    /// Begins a fault. Returns `None`, and does nothing, while there is no leader for it to aim at.
+    pub async fn begin(kind: Kind, stage: &mut Stage, load: &Load) -> Option<Self> {
+        let victims = processes::victims(kind, stage).await?;
+        let mut outage = None;
+        match kind {
+            Kind::Service(.., harm) | Kind::Leader(_, harm) | Kind::Quorum(_, harm) => {
+                for victim in &victims {
+                    victim.harm(harm, stage);
+                }
+            }
+            Kind::FillQueue => stage.set_cramped_offline(true),
+            Kind::ApiLink(fault) => outage = Some(cluster::Outage::begin(fault, stage).await?),
+            Kind::Replace => cluster::delay_links(stage),
+            Kind::Edit(edit) => cluster::make_edit(edit, stage, load).await,
+        }
+        Some(Self { kind, victims, refusals_before: load.count(QUEUE_FULL), outage, has_replaced: false })
+    }
+
+    /// Does what the fault does while it lasts. Returns what has yet to happen before it may be lifted.
+    pub async fn sustain(&mut self, lasts: Duration, stage: &mut Stage, load: &Load) -> Option<&'static str> {
+        match self.kind {
+            Kind::FillQueue => (load.count(QUEUE_FULL) == self.refusals_before).then_some("a refusal"),
+            Kind::Service(.., Harm::Restart) | Kind::Leader(_, Harm::Restart) => {
+                self.victims.iter().any(|victim| victim.process(stage).is_running()).then_some("the exit")
+            }
+            Kind::Service(..) | Kind::Leader(..) | Kind::Quorum(..) => None,
+            Kind::ApiLink(_) => self.outage.as_mut()?.advance(lasts, stage, load).await,
+            Kind::Replace => {
+                // kubectl fails when the operator writes to a resource at the same moment.
+                self.has_replaced |= stage.replace().await.succeeded();
+                (!self.has_replaced).then_some("`kubectl replace` to succeed")
+            }
+            Kind::Edit(edit) => cluster::awaited_by_edit(edit, stage).await,
+        }
+    }
+
+    /// Takes the harm away.
+    pub async fn lift(&self, stage: &mut Stage, load: &Load) {
+        match self.kind {
+            Kind::Service(.., harm) | Kind::Leader(_, harm) | Kind::Quorum(_, harm) => {
+                for victim in &self.victims {
+                    victim.relieve(harm, stage, load);
+                }
+            }
+            Kind::FillQueue => stage.set_cramped_offline(false),
+            Kind::ApiLink(_) | Kind::Replace => cluster::restore_links(stage),
+            Kind::Edit(edit) => cluster::undo_edit(edit, stage).await,
+        }
+    }
+
+    /// Whether the subject of a lifted fault is well again.
+    pub async fn has_healed(&self, stage: &mut Stage, load: &Load) -> bool {
+        match self.kind {
+            Kind::Service(role, index, _) => {
+                processes::service(role, index, stage).probe("/healthz").await == Some(200)
+            }
+            Kind::Leader(..) | Kind::Quorum(..) => processes::nats_is_healthy(stage).await,
+            Kind::FillQueue | Kind::ApiLink(_) => true,
+            Kind::Replace => cluster::finalizers_are_back(stage).await,
+            Kind::Edit(edit) => cluster::edit_is_undone(edit, stage, load).await,
+        }
+    }
+
+    /// How many messages for one destination the fault can catch between two steps, and so cause to be repeated.
+    pub fn in_flight(&self) -> usize {
+        match self.kind {
+            Kind::Service(_, _, Harm::Restart) | Kind::Service(Role::Operator, ..) => 0,
+            Kind::FillQueue | Kind::ApiLink(_) | Kind::Replace | Kind::Edit(_) => 0,
+            Kind::Service(Role::Ingest, ..) => SENDERS,
+            Kind::Service(Role::Dispatcher, ..) => CLAIMED,
+            Kind::Leader(..) | Kind::Quorum(..) => SENDERS + CLAIMED,
+        }
+    }
+}

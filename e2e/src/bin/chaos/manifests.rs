@@ -1,0 +1,83 @@
+//! The hub's resources, as the faults that are under way leave them.
+
+use serde_json::{Value, json};
+use waystation_e2e::{destination, merge, settings};
+
+use crate::destination::{Destination, SECRET, TOKEN};
+use crate::plan::Edit;
+
+const HANDLERS: usize = 32;
+const DISPATCH_LIST_MULTIPLIER: usize = 4;
+/// The most messages of one destination that its owner has claimed at once.
+pub const CLAIMED: usize = HANDLERS * DISPATCH_LIST_MULTIPLIER;
+/// The destination that [`Edit::AddDestination`] adds, as kubectl names it. The ledger does not follow it.
+pub const VISITOR: &str = "destination/visitor";
+
+pub struct Manifests {
+    /// The edits in force.
+    pub edits: Vec<Edit>,
+    /// The revision of the edited destination's filter. It only rises.
+    pub revision: u32,
+    /// The receivers' URLs, in the order of [`Destination::ALL`].
+    urls: Vec<String>,
+    visitor_url: String,
+}
+
+impl Manifests {
+    pub fn new(urls: Vec<String>, visitor_url: String) -> Self {
+        Self { edits: Vec::new(), revision: 0, urls, visitor_url }
+    }
+
+    pub fn render(&self) -> Vec<Value> {
+        let mut manifests = vec![self.settings(), self.secret()];
+        for (destination, url) in Destination::ALL.into_iter().zip(&self.urls) {
+            if destination == Destination::Recreated && self.has(Edit::Recreate) {
+                continue;
+            }
+            let url = format!("{url}/{}", if self.has(Edit::Retune) { "moved" } else { "" });
+            let suspend = self.has(Edit::Suspend) && matches!(destination, Destination::Flaky | Destination::Ordered);
+            manifests.push(destination.manifest(self.revision, json!({"url": url, "suspend": suspend})));
+        }
+        if self.has(Edit::AddDestination) {
+            let include = json!([{"cel": Destination::Flaky.filter()}]);
+            let spec = json!({"url": self.visitor_url, "include": include, "deletionPolicy": "Purge"});
+            manifests.push(destination("visitor", spec));
+        }
+        let team = if self.has(Edit::Relabel) { "second" } else { "first" };
+        let labels = json!({"metadata": {"labels": {"team": team}}});
+        manifests.into_iter().map(|manifest| merge(manifest, labels.clone())).collect()
+    }
+
+    fn has(&self, edit: Edit) -> bool {
+        self.edits.contains(&edit)
+    }
+
+    fn settings(&self) -> Value {
+        let retuned = self.has(Edit::Retune);
+        settings(json!({
+            "offlineRetry": "1s",
+            "errorBackoff": ["100ms", "300ms"],
+            "errorRetry": "1s",
+            "dispatchFromEndpoint": !self.has(Edit::Hold),
+            "endpointQueueSize": "1Gi",
+            "storage": {"queue": "1Gi", "retry": "256Mi", "deadLetters": "256Mi"},
+            "ingest": {"maxBodySize": "16Ki"},
+            "dispatcher": {
+                "handlers": if retuned { HANDLERS / 4 } else { HANDLERS },
+                "recycleCount": if retuned { 500 } else { 0 },
+                "dispatchListMultiplier": DISPATCH_LIST_MULTIPLIER,
+                "restartPeriod": "4s",
+            },
+        }))
+    }
+
+    fn secret(&self) -> Value {
+        let is_usable = !self.has(Edit::Relabel);
+        json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": SECRET, "labels": {"waystation.dev/secret": is_usable.to_string()}},
+            "stringData": {"token": TOKEN},
+        })
+    }
+}
