@@ -50,11 +50,11 @@ pub(super) async fn change(scope: &Scope, kind: Kind, object: &DynamicObject, ch
 async fn change_all(scope: &Scope, kind: Kind, objects: Vec<&Object>, wanted: Change) {
     let change_one = async |object: &Object| match call(change(scope, kind, object, wanted)).await {
         Err(error) if !error.is_outdated() => {
-            warn!(?kind, name = object.name_any(), %error, "cannot change a finalizer")
+            warn!(?kind, name = object.name_any(), %error, "cannot change a finalizer");
         }
         _ => {}
     };
-    let changes: Vec<_> = objects.into_iter().map(|object| change_one(object)).collect();
+    let changes: Vec<_> = objects.into_iter().map(change_one).collect();
     futures::stream::iter(changes).buffer_unordered(AT_ONCE).count().await;
 }
 

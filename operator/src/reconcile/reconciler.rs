@@ -126,7 +126,7 @@ impl Reconciler {
             let generation = self.snapshot.generation;
             match self.pass(resources).await {
                 Ok(_) if self.snapshot.generation != generation && started.elapsed() < IDLE => {
-                    sleep(UPTAKE_PAUSE).await
+                    sleep(UPTAKE_PAUSE).await;
                 }
                 outcome => break outcome,
             }

@@ -37,7 +37,7 @@ impl Victim {
     pub(super) fn relieve(self, harm: Harm, stage: &mut Stage, load: &Load) {
         match (harm, self) {
             (Harm::CutLinks | Harm::StallLinks, Self::Service(role, index)) => {
-                service(role, index, stage).restore_links()
+                service(role, index, stage).restore_links();
             }
             (Harm::Freeze, _) => self.process(stage).thaw(),
             _ => self.restart(stage, load),
