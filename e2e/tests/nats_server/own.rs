@@ -101,4 +101,7 @@ async fn status_names_a_full_disk() {
         if text.contains("no space left") { Ok(()) } else { Err(text) }
     })
     .await;
+    let trouble = hub.wait_for_trouble("NatsRefusing", &["no space left"]).await;
+    assert_eq!(trouble["severity"], "problem");
+    assert_eq!(hub.cli(&["status"]).await.code, Some(5));
 }

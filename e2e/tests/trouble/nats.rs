@@ -4,7 +4,9 @@ use std::fs;
 
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use waystation_e2e::{Hub, Nats, PATIENCE, Receiver, Reply, assert_mentions, eventually, merge};
+use waystation_e2e::{
+    Hub, Nats, NatsOptions, PATIENCE, Receiver, Reply, SmallDisk, assert_mentions, eventually, merge,
+};
 
 use crate::support::{HAS_PROBLEMS, row, status_without_problems};
 
@@ -113,6 +115,28 @@ async fn writes_that_nats_refuses_are_reported_with_the_stream_and_the_reason() 
     hub.sender().post("refused").await.refused(503);
 
     assert_eq!(hub.wait_for_trouble("NatsRefusing", &[&stream, "sealed"]).await["severity"], "problem");
+    assert_eq!(hub.cli(&["status"]).await.code, HAS_PROBLEMS);
+}
+
+#[tokio::test]
+async fn a_full_disk_under_an_external_nats_is_named() {
+    let disk = SmallDisk::mount(16).await;
+    // Of two values for one key, NATS takes the last.
+    let jetstream_config = format!("store_dir: {:?}", disk.path());
+    let nats = Nats::start_with(NatsOptions { jetstream_config, ..NatsOptions::default() }).await;
+    let billing = Receiver::stopped().destination("billing", json!({"suspend": true}));
+    let hub = Hub::builder().separate(1, 1).nats(nats).start(&[billing]).await;
+    hub.sender().post("stored").await.accepted();
+
+    disk.fill();
+
+    eventually("status gives NATS's reason", async || {
+        hub.sender().post("refused ".repeat(8192)).await.refused(503);
+        let text = hub.cli(&["status"]).await.text();
+        if text.contains("no space left") { Ok(()) } else { Err(text) }
+    })
+    .await;
+    assert_eq!(hub.wait_for_trouble("NatsRefusing", &["no space left"]).await["severity"], "problem");
     assert_eq!(hub.cli(&["status"]).await.code, HAS_PROBLEMS);
 }
 
