@@ -57,3 +57,15 @@ async fn a_limit_on_the_duplicate_window_is_traced_to_the_idempotency_window() {
     hub.apply(&[window("1m"), first, second]).await;
     assert_eq!(reached(&hub, &receiver, "/").await, ["first", "second"]);
 }
+
+#[tokio::test]
+async fn an_operator_keeps_up_when_heartbeats_come_faster_than_its_round_trips() {
+    let receiver = Receiver::start().await;
+    let hub = Hub::builder().separate(4, 4).links().start(&[]).await;
+    hub.operators[0].links[0].delay(std::time::Duration::from_millis(150));
+
+    hub.write(&[receiver.destination("added", json!({}))]).await;
+
+    hub.sender().post("x").await.accepted();
+    receiver.wait_for_bodies(["x"]).await;
+}

@@ -31,6 +31,10 @@ fn trouble(kind: &str, severity: Severity, destination: Option<&str>, message: &
     Trouble { kind: kind.into(), severity, destination: destination.map(String::from), message }
 }
 
+fn messages(count: u64) -> String {
+    format!("{count} message{}", if count == 1 { "" } else { "s" })
+}
+
 /// The troubles that the config itself records.
 pub(super) fn in_config(snapshot: &Snapshot) -> Vec<Trouble> {
     let mut troubles = Vec::new();
@@ -88,7 +92,7 @@ pub(super) fn full_queue(id: &str, used: Option<QueueUse>, reported: &[Reported]
     let mut sightings = reported.iter().map(|reported| &reported.sighting);
     let refused = sightings.find(|sighting| sighting.kind == Kind::QueueFull && sighting.subject == id)?;
     let room = used.map(|used| used.capacity_bytes.saturating_sub(used.bytes))?;
-    let message = format!("the queue is full, and {} messages have been refused", refused.count);
+    let message = format!("the queue is full, so ingest has refused {}", messages(refused.count));
     (room < refused.detail.parse().ok()?).then(|| trouble("QueueFull", Severity::Warning, Some(id), &message))
 }
 
@@ -106,23 +110,22 @@ pub(super) fn refusal(sighting: &Sighting) -> Option<Trouble> {
 /// What a pod has reported, unless the config shows that it is over.
 pub(super) fn from_pods(Reported { sighting, pods }: &Reported, snapshot: &Snapshot) -> Option<Trouble> {
     let Sighting { kind, subject, detail, count, age } = sighting;
+    let count = messages(*count);
     let warning = |kind, destination, message: String| Some(trouble(kind, Severity::Warning, destination, &message));
     let has_queues = || snapshot.destinations.iter().any(|entry| entry.id().is_some_and(|id| id.as_str() == subject));
     match kind {
         Kind::FilterFailed if has_queues() => {
-            let message = format!("the filter has failed on {count} messages; the last error was {detail}");
+            let message = format!("the filter has failed on {count}; the last error was {detail}");
             warning("FilterFailing", Some(subject), message)
         }
         Kind::FilterMissingKey if has_queues() => {
-            let message = format!("{count} messages lacked a key that the filter reads; the last error was {detail}");
+            let message = format!("{count} lacked a key that the filter reads; the last error was {detail}");
             Some(trouble("FilterMissingKey", Severity::Note, Some(subject), &message))
         }
         Kind::NoQueue if snapshot.queueless.iter().any(|queueless| queueless.id == *subject) => {
-            warning("NoQueue", Some(subject), format!("the Destination has no queues, and has missed {count} messages"))
+            warning("NoQueue", Some(subject), format!("the Destination has no queues, and has missed {count}"))
         }
-        Kind::SenderRefused => {
-            warning("SenderRefused", None, format!("ingest has refused {count} messages from {subject}"))
-        }
+        Kind::SenderRefused => warning("SenderRefused", None, format!("ingest has refused {count} from {subject}")),
         Kind::NotUnderstood if *age < SILENT_POD => {
             let pods = Vec::from_iter(pods.iter().map(String::as_str)).join(", ");
             let (destination, what) = match subject.as_str() {

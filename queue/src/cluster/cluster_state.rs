@@ -23,6 +23,10 @@ use crate::store::layout::state_bucket;
 /// How long the mark of a deleted key stays, for readers to see it.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(30);
 
+/// Over a slow link, heartbeats are written faster than they can be read one by one. After this many new ones, a
+/// refresh reads all keys side by side instead.
+const LONGEST_CHASE: usize = 4;
+
 /// A copy of the state bucket, as of the last [`ClusterState::refresh`].
 pub struct ClusterState {
     bucket: Bucket,
@@ -55,11 +59,18 @@ impl ClusterState {
             self.slots.clear();
             self.cursor = 0;
         }
+        // A key that is written during the walk moves to the end of the bucket, so the walk has to reach that end.
+        let mut written_meanwhile = 0;
         while info.last().sequence > 0
             && let Some((key, slot)) = self.bucket.next(self.cursor + 1).await?
         {
             self.cursor = slot.position.sequence;
             self.slots.insert(key, slot);
+            written_meanwhile += usize::from(self.cursor > info.last().sequence);
+            if written_meanwhile > LONGEST_CHASE {
+                self.slots = self.bucket.read_all().await?;
+                break;
+            }
         }
         self.now = info.now;
         Ok(())

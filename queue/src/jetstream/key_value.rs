@@ -1,9 +1,11 @@
 //! A key-value bucket. Reads go to the leader and nothing watches, so nothing can be stale unnoticed: a writer
 //! nudges the readers, who also look by themselves.
 
+use std::collections::BTreeMap;
+
 use async_nats::{HeaderMap, Subscriber};
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::connection::Nats;
 use super::error::Error;
@@ -12,6 +14,8 @@ use super::stream_info::Position;
 
 /// The revision to expect of a key that has never been written.
 pub(crate) const NO_REVISION: u64 = 0;
+
+const READS_AT_ONCE: usize = 64;
 
 #[derive(Clone)]
 pub(crate) struct Bucket {
@@ -52,8 +56,20 @@ impl Bucket {
     /// The first key that was written at or after `sequence`, and its value.
     pub(crate) async fn next(&self, sequence: u64) -> Result<Option<(String, Slot)>, Error> {
         let Some(message) = self.stream.first_from(sequence, EVERY_SUBJECT).await? else { return Ok(None) };
+        Ok(Some(self.entry(message)))
+    }
+
+    /// Every key and its value.
+    pub(crate) async fn read_all(&self) -> Result<BTreeMap<String, Slot>, Error> {
+        let subjects = self.stream.subjects(EVERY_SUBJECT).await?;
+        let reads: Vec<_> = subjects.keys().map(|subject| self.stream.last_on(subject)).collect();
+        let messages: Vec<_> = futures::stream::iter(reads).buffer_unordered(READS_AT_ONCE).try_collect().await?;
+        Ok(messages.into_iter().flatten().map(|message| self.entry(message)).collect())
+    }
+
+    fn entry(&self, message: RawMessage) -> (String, Slot) {
         let key = message.subject.strip_prefix(&self.subject("")).unwrap_or_default().to_owned();
-        Ok(Some((key, message.into())))
+        (key, message.into())
     }
 
     /// Writes a key if it is at the revision `expected`, and returns the new revision. An empty value deletes it.

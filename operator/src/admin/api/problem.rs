@@ -46,7 +46,9 @@ impl Problem {
 
 impl From<waystation_queue::Error> for Problem {
     fn from(error: waystation_queue::Error) -> Self {
-        Self::new(503, error.to_string())
+        // Trying again does not help with a message that NATS cannot read.
+        let status = if matches!(error, waystation_queue::Error::Unreadable(_)) { 500 } else { 503 };
+        Self::new(status, error.to_string())
     }
 }
 
