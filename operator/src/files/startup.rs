@@ -41,10 +41,13 @@ impl Manifests {
             return Ok(leftovers);
         }
         let present = self.check().destinations;
+        // An empty file is more likely a failed redirection than a wish to delete messages.
+        let has_empty_file = self.files.values().any(Vec::is_empty);
         for entry in published.iter().filter(|entry| !self.origins.contains_key(&entry.uid)) {
             let Some(id) = entry.id().filter(|id| !present.iter().any(|config| config.id == *id)) else { continue };
             let queues = Queues::of(&hub.nats, &id);
-            if removed == Removed::Purge || entry.spec.deletion_policy == Some(DeletionPolicy::Purge) {
+            let purges_by_policy = entry.spec.deletion_policy == Some(DeletionPolicy::Purge) && !has_empty_file;
+            if removed == Removed::Purge || purges_by_policy {
                 purge_deleted(&queues, id.as_str()).await?;
             }
             let messages =

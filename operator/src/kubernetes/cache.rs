@@ -1,6 +1,6 @@
 //! The watched objects, in one of kube's reflectors for each kind and namespace.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +23,9 @@ use crate::finding::{Verdict, VerdictSource, Verdicts};
 use crate::resources::SECRET_LABEL;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// A watched namespace that cannot be listed holds up the rest of the hub for this long.
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The watches stop when this is dropped.
 pub(super) struct Cache {
@@ -64,11 +67,17 @@ impl Cache {
         Self { lists: Arc::new(Lists(lists)), changed, watches }
     }
 
-    /// Returns once everything in a namespace has been listed.
-    pub(super) async fn synced(&self, namespace: &str) {
-        while self.view().unread.contains(namespace) {
+    /// Returns once the hub's own namespace has been listed, and the others have too or have had their time.
+    pub(super) async fn synced(&self, own_namespace: &str) {
+        while self.view().unread.contains(own_namespace) {
             self.changed().await;
         }
+        let others = async {
+            while !self.view().unread.is_empty() {
+                self.changed().await;
+            }
+        };
+        _ = tokio::time::timeout(LIST_TIMEOUT, others).await;
     }
 
     /// Returns when something has changed that a pass should see.
@@ -162,7 +171,11 @@ impl VerdictSource for Lists {
         let objects = self.0.iter().filter(|list| list.kind == Kind::Destination).flat_map(|list| list.store.state());
         let mut destinations: Vec<_> = objects.filter_map(|object| verdict(&object)).collect();
         destinations.sort_by(|a, b| a.id.cmp(&b.id));
-        Verdicts { destinations, problems: Vec::new() }
+        let unread: BTreeSet<_> = self.0.iter().filter(|list| !list.is_listed()).map(|list| &list.namespace).collect();
+        let problem = |namespace| {
+            format!("the namespace {namespace} cannot be read, so no change to its Destinations is put in force")
+        };
+        Verdicts { destinations, problems: unread.into_iter().map(problem).collect() }
     }
 }
 

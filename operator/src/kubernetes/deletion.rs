@@ -24,7 +24,7 @@ pub(super) async fn is_terminating(scope: &Scope, namespace: &str) -> Option<boo
 /// Tells a Destination that is deleted by itself from one that goes with its namespace, which must neither wait nor
 /// purge. While that cannot be told, its namespace is left as it is.
 pub(super) async fn find_terminating(scope: &Scope, view: &mut View) {
-    let deleting = view.destinations.iter().filter(|object| is_deleting(object));
+    let deleting = view.destinations.iter().chain(&view.bindings).filter(|object| is_deleting(object));
     let namespaces: HashSet<String> = deleting.filter_map(|object| object.namespace()).collect();
     for namespace in namespaces {
         match is_terminating(scope, &namespace).await {
@@ -42,16 +42,16 @@ pub(super) async fn confirm_gone(
     published: &[Entry],
     known: &HashSet<String>,
 ) -> HashSet<String> {
-    let uids = |is_leaving: bool| -> HashSet<String> {
-        let objects = view.destinations.iter().filter(|object| view.is_leaving(object) == is_leaving);
+    let uids = |is_terminating: bool| -> HashSet<String> {
+        let objects = view.destinations.iter().filter(|object| view.is_terminating(object) == is_terminating);
         objects.filter_map(|object| object.uid()).collect()
     };
     let present = uids(false);
-    let leaving = uids(true);
+    let terminating = uids(true);
     let missing = published.iter().filter(|entry| !present.contains(&entry.uid));
     let checks: Vec<_> = missing
         .map(async |entry| {
-            let is_gone = known.contains(&entry.uid) || leaving.contains(&entry.uid) || is_gone(scope, entry).await;
+            let is_gone = known.contains(&entry.uid) || terminating.contains(&entry.uid) || is_gone(scope, entry).await;
             is_gone.then(|| entry.uid.clone())
         })
         .collect();

@@ -80,7 +80,7 @@ impl Operator {
         }
     }
 
-    /// Starts a cache, and returns it once it has the hub's own namespace.
+    /// Starts a cache, and returns it once it has listed the resources.
     async fn read_cluster(&self) -> Cache {
         let cache = Cache::start(&self.scope);
         cache.synced(&self.scope.namespace).await;

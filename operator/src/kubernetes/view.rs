@@ -41,11 +41,20 @@ pub(super) fn is_the_settings(object: &DynamicObject, scope: &Scope) -> bool {
 }
 
 impl View {
-    /// Whether an object's namespace, or the operator's access to it, is ending. Its queues then stay behind as orphans.
+    /// Whether an object's namespace is being deleted. Its queues then stay behind as orphans.
+    pub(super) fn is_terminating(&self, object: &DynamicObject) -> bool {
+        object.metadata.namespace.as_ref().is_some_and(|namespace| self.terminating.contains(namespace))
+    }
+
+    /// Whether the operator is about to lose its access to an object, and so must not leave a finalizer on it. That
+    /// alone removes no destination, since the access may be granted again.
     pub(super) fn is_leaving(&self, object: &DynamicObject) -> bool {
         let namespace = &object.metadata.namespace;
-        namespace.as_ref().is_some_and(|namespace| self.terminating.contains(namespace))
-            || self.bindings.iter().any(|binding| is_deleting(binding) && binding.metadata.namespace == *namespace)
+        let is_access_ending =
+            self.bindings.iter().any(|binding| is_deleting(binding) && binding.metadata.namespace == *namespace);
+        // The access is kept for as long as it is not known whether the whole namespace is going.
+        let is_unread = namespace.as_ref().is_some_and(|namespace| self.unread.contains(namespace));
+        self.is_terminating(object) || (is_access_ending && !is_unread)
     }
 
     /// The resources for a pass. `gone` has the uids that the API server has confirmed to be gone.
@@ -57,7 +66,12 @@ impl View {
         Resources {
             source: Source::Cluster { namespace: scope.namespace.clone() },
             settings: self.settings.iter().find(|object| is_the_settings(object, scope)).map(resource),
-            destinations: self.destinations.iter().filter(|object| !self.is_leaving(object)).map(resource).collect(),
+            destinations: self
+                .destinations
+                .iter()
+                .filter(|object| !self.is_terminating(object))
+                .map(resource)
+                .collect(),
             secrets: self.secrets.iter().filter_map(secret).collect(),
             unread: self.unread.clone(),
             gone,

@@ -2,15 +2,19 @@
 
 use tracing::warn;
 use waystation_queue::metrics::{Dropped, dropped};
-use waystation_queue::{Error, Lane, Queue, Queues};
+use waystation_queue::{Error, Lane, Loss, Queue, Queues, StreamInfo, Timestamp};
 
 use super::inventory::Inventory;
+use super::store_check::CountedLoss;
 use crate::metrics::DELETED;
 
 /// One destination's streams, to be checked and deleted.
 pub(super) struct Cleanup<'a> {
     pub inventory: &'a mut Inventory,
     pub queues: Queues,
+    /// Each stream that is found to have vanished with messages in it is added here.
+    pub losses: &'a mut Vec<CountedLoss>,
+    pub now: Timestamp,
 }
 
 impl Cleanup<'_> {
@@ -21,6 +25,13 @@ impl Cleanup<'_> {
             Err(Error::NoStream) => None,
             other => Some(other?),
         };
+        let messages = self.inventory.last_known(stream.name()).map_or(0, StreamInfo::messages);
+        if info.is_none() && messages > 0 {
+            let name = stream.name();
+            let message =
+                format!("the stream {name} has been deleted: the {messages} messages last seen in it are lost");
+            self.losses.push(CountedLoss { loss: Loss { at: self.now, destination: None, message }, messages });
+        }
         let is_empty = info.as_ref().is_none_or(|info| info.messages() == 0);
         self.inventory.record(stream.name(), info);
         Ok(is_empty)
@@ -54,10 +65,17 @@ impl Cleanup<'_> {
 
     /// Deletes the empty streams of a destination that is gone, unless it has messages left to deliver.
     pub(super) async fn delete_orphans(&mut self) -> Result<(), Error> {
-        if self.is_drained().await? {
-            self.delete_if_empty(&Queue::ALL).await?;
+        if !self.is_drained().await? {
+            return Ok(());
         }
-        Ok(())
+        // A replay that began before the deletion may still be moving dead letters into the queue.
+        if !self.is_empty(Queue::Dead).await? && self.inventory.has(&self.queues, Queue::Queue) {
+            if !self.queues.close_and_delete_if_empty(Queue::Queue).await? {
+                return Ok(());
+            }
+            self.inventory.record(self.queues.stream(Queue::Queue).name(), None);
+        }
+        self.delete_if_empty(&Queue::ALL).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! Puts a pass's decisions together into the config to publish.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use waystation_crds::DestinationId;
@@ -34,8 +34,10 @@ pub(super) struct Draft<'a> {
 }
 
 /// Whether every new message should go to the endpoint queue.
-pub(super) fn wants_hold(settings: &InForce, plan: &Plan) -> bool {
-    !settings.compiled.dispatch_from_endpoint || plan.destinations.iter().all(|planned| planned.entry.draining)
+pub(super) fn wants_hold(settings: &InForce, plan: &Plan, awaited_namespaces: &BTreeSet<String>) -> bool {
+    !settings.compiled.dispatch_from_endpoint
+        || !awaited_namespaces.is_empty()
+        || plan.destinations.iter().all(|planned| planned.entry.draining)
 }
 
 impl Draft<'_> {
@@ -70,6 +72,7 @@ impl Draft<'_> {
             senders: settings.senders.clone(),
             hold,
             hold_since: since(hold == previous.hold, previous.hold_since),
+            awaited_namespaces: self.awaited_namespaces(),
             destinations: destinations.collect(),
             queueless: self.queueless(),
             losses: self.losses(),
@@ -81,11 +84,18 @@ impl Draft<'_> {
     fn situation(&self) -> Situation {
         let mut routed = self.plan.destinations.iter().filter(|planned| !planned.entry.draining);
         Situation {
-            wants_hold: wants_hold(self.settings, self.plan),
+            wants_hold: wants_hold(self.settings, self.plan, &self.awaited_namespaces()),
             any_ordered: routed.any(|planned| planned.config.ordering.is_some()),
             all_in_step: self.uptake.settled >= self.previous.hold_since,
             endpoint_is_empty: self.endpoint_is_empty,
         }
+    }
+
+    fn awaited_namespaces(&self) -> BTreeSet<String> {
+        let is_awaited = |namespace: &&String| {
+            self.previous.generation == 0 || self.previous.awaited_namespaces.contains(*namespace)
+        };
+        self.resources.unread.iter().filter(is_awaited).cloned().collect()
     }
 
     /// The newest come first.

@@ -1,7 +1,7 @@
 //! What the config says after a series of changes to the Destinations.
 
 use serde_json::json;
-use waystation_queue::Presence;
+use waystation_queue::{Hold, Presence};
 
 use super::fixtures::{Rig, destination, pod};
 use crate::finding::Reason;
@@ -114,4 +114,19 @@ fn a_destination_without_queues_misses_only_what_its_filter_matches() {
     rig.apply(&[&destination("a", "d", json!({"timeout": "soon", "include": [{"cel": "path == '/a'"}]}))]);
     assert_eq!(rig.snapshot.queueless[0].id, "d");
     assert!(rig.snapshot.queueless[0].include.is_some());
+}
+
+#[test]
+fn a_new_config_holds_messages_until_every_namespace_has_been_read_once() {
+    let billing = destination("a", "billing", json!({}));
+    let mut rig = Rig::default();
+    let mut is_holding = |unread: &[&str]| {
+        rig.resources.unread = unread.iter().map(ToString::to_string).collect();
+        rig.apply(&[&billing]);
+        rig.snapshot.hold == Hold::On
+    };
+    assert!(is_holding(&["b"]));
+    assert!(is_holding(&["b"]));
+    assert!(!is_holding(&[]));
+    assert!(!is_holding(&["b"]));
 }

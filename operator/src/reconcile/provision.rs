@@ -1,6 +1,6 @@
 //! Creating and repairing streams.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
@@ -25,6 +25,8 @@ pub(super) struct Provisioner {
     failures: HashMap<Owner, Failure>,
     /// The space that NATS has left, and when that was measured.
     space_left: Option<(Instant, u64)>,
+    /// The streams whose loss has been reported, and that could not be made again yet.
+    still_missing: HashSet<String>,
     /// The repairs that have been made. The caller takes them.
     pub notices: Vec<(Owner, Notice)>,
     /// The streams that had vanished. The caller takes them.
@@ -38,6 +40,8 @@ pub(super) struct Wanted<'a> {
     pub resources: &'a Resources,
     /// A config has been published before, so the endpoint queue should be there already.
     pub has_config: bool,
+    /// Without valid settings, sizes and retention are guesses. The streams that exist are then left as they are.
+    pub knows_settings: bool,
     pub has_same_settings: bool,
 }
 
@@ -62,6 +66,8 @@ struct Job {
 struct WantedStream {
     spec: StreamSpec,
     should_exist: bool,
+    /// The spec is only a guess, so it is good for creating the stream and not for changing it.
+    is_guess: bool,
     /// Its length in the resource's status.
     last_length: Option<u64>,
 }
@@ -72,6 +78,7 @@ struct Done {
     /// The new state of each stream that was looked at. `None` means that it has been deleted.
     streams: Vec<(String, Option<StreamInfo>)>,
     created: Vec<String>,
+    still_missing: Option<String>,
     notices: Vec<Notice>,
     losses: Vec<CountedLoss>,
     failure: Option<Error>,
@@ -85,7 +92,15 @@ impl Job {
 
 impl Provisioner {
     pub(super) fn new(nats: Nats, layout: Layout) -> Self {
-        Self { nats, layout, failures: HashMap::new(), space_left: None, notices: Vec::new(), losses: Vec::new() }
+        Self {
+            nats,
+            layout,
+            failures: HashMap::new(),
+            space_left: None,
+            still_missing: HashSet::new(),
+            notices: Vec::new(),
+            losses: Vec::new(),
+        }
     }
 
     /// Brings every stream in line, and returns what went wrong.
@@ -93,6 +108,7 @@ impl Provisioner {
         let endpoint = self.endpoint_job(wanted);
         let lengths: HashMap<_, _> =
             wanted.resources.destinations.iter().map(|resource| (&resource.uid, &resource.last_lengths)).collect();
+        self.still_missing.retain(|name| inventory.listed(name).is_none());
         let mut jobs = Vec::new();
         for planned in &wanted.plan.destinations {
             jobs.push(self.job(planned, lengths.get(&planned.entry.uid).copied(), wanted, inventory).await);
@@ -111,6 +127,7 @@ impl Provisioner {
         let stream = WantedStream {
             spec: self.layout.endpoint(wanted.settings),
             should_exist: wanted.has_config && !self.failures.contains_key(&Owner::Settings),
+            is_guess: !wanted.knows_settings,
             last_length: settings.and_then(|settings| settings.last_lengths.get(&Queue::Queue).copied()),
         };
         let is_unchanged = wanted.has_same_settings;
@@ -136,12 +153,11 @@ impl Provisioner {
             || (has_queued && queues.lanes_in_use().await.is_ok_and(|lanes| lanes.contains(&Lane::Durable)));
         let mut streams = Vec::new();
         for queue in Queue::ALL {
-            // The sizes of a stand-in are guesses, so its streams are left as they are.
-            let is_left_alone = entry.not_understood.is_some() && inventory.has(&queues, queue);
-            if !is_left_alone && (needs_all || queue == Queue::Queue || inventory.has(&queues, queue)) {
+            if needs_all || queue == Queue::Queue || inventory.has(&queues, queue) {
                 streams.push(WantedStream {
                     spec: self.layout.queue(queue, config, (&entry.namespace, &entry.name), wanted.settings),
                     should_exist: if queue == Queue::Queue { previous.is_some() } else { was_durable },
+                    is_guess: !wanted.knows_settings || entry.not_understood.is_some(),
                     last_length: last_lengths.and_then(|lengths| lengths.get(&queue).copied()),
                 });
             }
@@ -167,8 +183,10 @@ impl Provisioner {
                 may_have_raced = done.failure.is_none();
             }
             for (name, info) in done.streams {
+                self.still_missing.remove(&name);
                 inventory.record(&name, info);
             }
+            self.still_missing.extend(done.still_missing);
             self.notices.extend(done.notices.into_iter().map(|notice| (job.owner.clone(), notice)));
             self.losses.extend(done.losses);
             self.failures.remove(&job.owner);
@@ -207,23 +225,14 @@ impl Provisioner {
     ) -> Result<(), Error> {
         let spec = &wanted.spec;
         let name = spec.stream.name();
-        let is_right = |info: &StreamInfo| spec.drift(info).is_empty();
+        let is_right = |info: &StreamInfo| wanted.is_guess || spec.drift(info).is_empty();
         if inventory.listed(name).is_some_and(is_right) {
             return Ok(());
         }
         let info = match spec.stream.info().await {
             Ok(found) if is_right(&found) => found,
             Ok(found) => repair(job, spec, &found, done).await?,
-            Err(Error::NoStream) => {
-                let created = spec.create().await?;
-                done.created.push(name.into());
-                let last_known = inventory.last_known(name);
-                if (wanted.should_exist || last_known.is_some()) && job.new_in.is_none() && created.last().sequence == 0
-                {
-                    done.losses.push(self.loss(job, name, last_known.map(StreamInfo::messages).or(wanted.last_length)));
-                }
-                created
-            }
+            Err(Error::NoStream) => self.create(job, wanted, inventory, done).await?,
             // It is electing a leader, and there is nothing to mend.
             Err(_) if inventory.last_known(name).is_some_and(is_right) => return Ok(()),
             Err(error) => return Err(error),
@@ -232,13 +241,41 @@ impl Provisioner {
         Ok(())
     }
 
+    /// Creates a stream, and reports a loss if it should have been there.
+    async fn create(
+        &self,
+        job: &Job,
+        wanted: &WantedStream,
+        inventory: &Inventory,
+        done: &mut Done,
+    ) -> Result<StreamInfo, Error> {
+        let name = wanted.spec.stream.name();
+        let created = wanted.spec.create().await;
+        let last_seen = inventory.last_known(name).map(StreamInfo::messages);
+        let was_there = job.new_in.is_none() && (wanted.should_exist || last_seen.is_some_and(|messages| messages > 0));
+        let is_lost = match &created {
+            // A cluster that is catching up can deny a stream that it has. Creating it then returns it as it is.
+            Ok(info) => info.last().sequence == 0,
+            // The stream may have been made all the same, and would look sound in the next pass.
+            Err(error) => *error == Error::Unanswered || last_seen.is_some(),
+        };
+        if was_there && is_lost {
+            if !self.still_missing.contains(name) {
+                done.losses.push(self.loss(job, name, last_seen.or(wanted.last_length)));
+            }
+            done.still_missing = created.is_err().then(|| name.into());
+        }
+        done.created.extend(created.is_ok().then(|| name.into()));
+        created
+    }
+
     fn loss(&self, job: &Job, stream: &str, messages: Option<u64>) -> CountedLoss {
         let at = self.nats.now();
         let what = match messages {
             Some(messages) => format!("the {messages} messages last seen in it, and any newer, are lost"),
             None => "whatever it held is lost".into(),
         };
-        let message = format!("the stream {stream} had been deleted and was made again, at {at}: {what}");
+        let message = format!("the stream {stream} was found deleted at {at}: {what}");
         CountedLoss { loss: Loss { at, destination: Some(job.id.clone()), message }, messages: messages.unwrap_or(0) }
     }
 

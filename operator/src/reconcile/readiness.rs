@@ -73,7 +73,7 @@ impl Judge<'_> {
 
     fn judge_settings(&self, status: &HubStatus) -> Finding {
         let Snapshot { hold, hold_since, settings_since, generation, .. } = *self.published;
-        let wants_hold = wants_hold(self.settings, self.plan);
+        let wants_hold = wants_hold(self.settings, self.plan, &self.published.awaited_namespaces);
         if wants_hold != (hold == Hold::On) {
             return self.uptake.progressing(generation);
         }

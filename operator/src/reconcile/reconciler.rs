@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
+use waystation_crds::DestinationId;
 use waystation_crds::config::Settings;
 use waystation_queue::metrics::{Dropped, dropped};
 use waystation_queue::{
@@ -180,6 +181,8 @@ impl Reconciler {
             }
         }
         plan.destinations = kept;
+        let losses = std::mem::take(&mut self.provisioner.losses);
+        self.count(losses);
         self.publish(resources, &settings, &plan).await?;
         self.sweep(cluster).await;
 
@@ -199,8 +202,8 @@ impl Reconciler {
             match Snapshot::load(&self.nats).await? {
                 Some((snapshot, _)) if self.is_from_a_later_term(&snapshot) => return Err(Error::Deposed),
                 Some((snapshot, revision)) => {
-                    // NATS has come back with another hub's store, or with none and a config from another operator.
-                    self.has_checked_store &= snapshot.generated_name == self.snapshot.generated_name;
+                    // NATS may have come back with another store, or with an older copy of this one.
+                    self.has_checked_store &= self.mark().is_of(&snapshot);
                     self.snapshot = snapshot;
                     self.revision = revision;
                 }
@@ -232,14 +235,18 @@ impl Reconciler {
         let config = (self.revision > 0).then_some(&self.snapshot);
         let found = Found { config, has_used_streams: self.inventory.has_used_streams() };
         let losses = store_check::losses(self.start.mark.as_ref(), &found, resources, self.nats.now());
+        if !losses.is_empty() && self.start.mark.as_ref().is_some_and(|mark| mark.guarded) {
+            // The settings in the store that was found may be more open than those that were in force.
+            self.snapshot.settings_origin = SettingsOrigin::Awaited;
+        }
         self.count(losses);
     }
 
     fn count(&mut self, losses: Vec<CountedLoss>) {
         for CountedLoss { loss, messages } in losses {
             error!(destination = loss.destination, "{}", loss.message);
-            if let Some(destination) = &loss.destination {
-                dropped(destination, Dropped::StreamLost, messages);
+            if messages > 0 {
+                dropped(loss.destination.as_deref().unwrap_or(metrics::DELETED), Dropped::StreamLost, messages);
             }
             self.new_losses.push(loss);
         }
@@ -273,6 +280,7 @@ impl Reconciler {
             settings: &settings.compiled,
             resources,
             has_config: self.snapshot.generation > 0,
+            knows_settings: settings.closed.is_none(),
             has_same_settings: settings.spec == self.snapshot.settings,
         };
         for (owner, finding) in self.provisioner.provide(&wanted, &mut self.inventory).await {
@@ -281,8 +289,6 @@ impl Reconciler {
                 Owner::Destination(uid) => plan.findings.entry(uid).or_insert(finding),
             };
         }
-        let losses = std::mem::take(&mut self.provisioner.losses);
-        self.count(losses);
     }
 
     /// A destination whose streams are not all there goes on as it was published, or is not published yet.
@@ -315,7 +321,7 @@ impl Reconciler {
     async fn clean_up(&mut self, planned: &Planned) -> bool {
         let step = if self.is_established() { removal::step(planned, &self.uptake) } else { Step::Keep };
         let id = &planned.config.id;
-        let mut cleanup = Cleanup { inventory: &mut self.inventory, queues: Queues::of(&self.nats, id) };
+        let mut cleanup = self.cleanup(id);
         let is_drained = match step {
             Step::Keep => false,
             Step::Trim => {
@@ -331,6 +337,15 @@ impl Reconciler {
             info!(destination = %id, "the destination has drained, and is removed");
         }
         is_drained
+    }
+
+    fn cleanup(&mut self, id: &DestinationId) -> Cleanup<'_> {
+        Cleanup {
+            inventory: &mut self.inventory,
+            queues: Queues::of(&self.nats, id),
+            losses: &mut self.provisioner.losses,
+            now: self.nats.now(),
+        }
     }
 
     async fn publish(&mut self, resources: &Resources, settings: &InForce, plan: &Plan) -> Result<(), Error> {
@@ -368,7 +383,7 @@ impl Reconciler {
     /// Deletes the streams and the keys that nothing needs any more. What fails is tried again in the next pass.
     async fn sweep(&mut self, cluster: &mut ClusterState) {
         for id in removal::orphans_to_check(self.inventory.seen(), &self.snapshot, &self.uptake) {
-            _ = Cleanup { inventory: &mut self.inventory, queues: Queues::of(&self.nats, &id) }.delete_orphans().await;
+            _ = self.cleanup(&id).delete_orphans().await;
         }
         if self.healthy_since.is_some_and(|since| since.elapsed() > HEARTBEAT_GRACE) {
             _ = cluster.sweep_pods().await;

@@ -1,6 +1,6 @@
 //! When a destination leaves the config, and when a stream is deleted.
 //!
-//! A stream is deleted only when all of these hold:
+//! A stream that has been in use is deleted only when all of these hold:
 //!
 //! 1. The published config does not need it: its destination is gone, or is no longer durable.
 //! 2. Every pod has taken up that config, or has been silent for so long that it no longer writes.
@@ -8,6 +8,9 @@
 //! 4. Its leader has just said that it is empty.
 //!
 //! This file decides the first two. `cleanup` asks NATS about the other two, and deletes.
+//!
+//! `provision` also deletes the new streams of a destination that does not fit, and replaces an empty stream that
+//! cannot be repaired.
 
 use std::collections::{BTreeMap, HashSet};
 

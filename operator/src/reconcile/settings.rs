@@ -34,9 +34,9 @@ pub(super) struct Inputs<'a> {
     pub awaits_settings: bool,
 }
 
-/// Whether settings restrict who may post, or where messages may go.
+/// Whether settings have any of the values that are kept after a deletion.
 pub(super) fn guards_the_hub(spec: &SettingsSpec) -> bool {
-    !spec.ingest.senders.is_empty() || spec.egress != Default::default()
+    kept_after_deletion(spec) != SettingsSpec::default()
 }
 
 /// The values that outlive their resource, because going back to their defaults could open the hub or delete messages.
@@ -127,7 +127,7 @@ impl Inputs<'_> {
         }
     }
 
-    /// Ingest refuses everything. What is queued is still delivered, by the last settings.
+    /// Nothing is accepted, and nothing is sent, since the egress rules that the user wants are not known either.
     fn closed(&self, cause: String) -> InForce {
         let mut spec = self.previous.settings.clone();
         // The first release's pods do not know `closed`. A sender that has no secret shuts them too.

@@ -16,13 +16,24 @@ const WIPED: &str = "NATS's store was wiped or replaced";
 pub(crate) struct StoreMark {
     /// The name that was generated for the first config in the store.
     name: String,
-    /// The settings in it restricted senders or egress, so a hub that has lost them must not open.
+    /// The last generation that was published in it.
+    generation: u64,
+    /// The settings in it had values that outlive a deletion, so a hub that has lost them must not open.
     pub(super) guarded: bool,
 }
 
 impl StoreMark {
     pub(super) fn of(snapshot: &Snapshot) -> Self {
-        Self { name: snapshot.generated_name.clone(), guarded: guards_the_hub(&snapshot.settings) }
+        Self {
+            name: snapshot.generated_name.clone(),
+            generation: snapshot.generation,
+            guarded: guards_the_hub(&snapshot.settings),
+        }
+    }
+
+    /// Whether a config is the marked one, or follows from it.
+    pub(super) fn is_of(&self, config: &Snapshot) -> bool {
+        self.name == config.generated_name && self.generation <= config.generation
     }
 }
 
@@ -49,7 +60,7 @@ pub(super) fn losses(
 ) -> Vec<CountedLoss> {
     let counted = counted_losses(resources, now);
     let is_another_store = match found.config {
-        Some(config) => mark.is_some_and(|mark| mark.name != config.generated_name),
+        Some(config) => mark.is_some_and(|mark| !mark.is_of(config)),
         // The first release left no mark, but the resources' status may show that there were messages.
         None => !found.has_used_streams && (mark.is_some() || !counted.is_empty()),
     };
@@ -110,6 +121,13 @@ mod tests {
         assert!(!is_lost(Some("a"), None, true), "only the config is gone");
         assert!(is_lost(Some("a"), None, false), "a wiped store");
         assert!(is_lost(Some("a"), Some("b"), true), "another hub's store");
+    }
+
+    #[test]
+    fn an_older_copy_of_the_store_is_not_the_marked_one() {
+        let at = |generation| Snapshot { generation, ..config("a") };
+        let mark = StoreMark::of(&at(5));
+        assert_eq!([4, 5, 6].map(|generation| mark.is_of(&at(generation))), [false, true, true]);
     }
 
     #[test]

@@ -51,6 +51,11 @@ pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, 
             problems.push(format!("no {} pod is running, so {effect}", role.label()));
         }
     }
+    for namespace in &snapshot.awaited_namespaces {
+        problems.push(format!(
+            "every message is held until the namespace {namespace} can be read, or is no longer watched"
+        ));
+    }
     problems.extend(problem_lines(&troubles));
 
     HubStatus {

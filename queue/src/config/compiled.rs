@@ -86,14 +86,9 @@ impl Config {
         let compiled = Settings::compile(&snapshot.settings);
         let not_understood = snapshot.not_understood.clone().or(compiled.as_ref().err().map(Invalid::to_string));
         let settings = Arc::new(compiled.unwrap_or_default());
-        let compiler = Compiler {
-            nats,
-            role,
-            key,
-            settings: settings.clone(),
-            troubles,
-            settings_not_understood: not_understood.as_deref(),
-        };
+        let needs_upgrade = |cause| format!("this pod does not understand the settings, and needs an upgrade: {cause}");
+        let closed = not_understood.as_ref().map(needs_upgrade).or(snapshot.closed.clone());
+        let compiler = Compiler { nats, role, key, settings: settings.clone(), troubles, closed: closed.as_deref() };
         let mut targets = Vec::new();
         for entry in &snapshot.destinations {
             targets.push(Arc::new(compiler.target(entry)?));
@@ -113,13 +108,12 @@ impl Config {
             Some(sealed) if role == Role::Ingest => key.and_then(|key| key.open(Snapshot::SENDERS, sealed)),
             _ => Some(SenderSecrets::new()),
         };
-        let needs_upgrade = |cause| format!("this pod does not understand the settings, and needs an upgrade: {cause}");
         Ok(Self {
             generation: snapshot.generation,
             hub_name: settings.hub_name.clone().unwrap_or_else(|| snapshot.generated_name.clone()),
-            closed: not_understood.as_ref().map(needs_upgrade).or(snapshot.closed.clone()),
             // Routing by settings that are not the user's could send a held message to the wrong destinations.
-            hold: if not_understood.is_some() { Hold::On } else { snapshot.hold },
+            hold: if closed.is_some() { Hold::On } else { snapshot.hold },
+            closed,
             locked: senders.is_none() || targets.iter().any(|target| target.is_locked()),
             senders: senders.unwrap_or_default(),
             router: MessageRouter::new(&settings, routes),

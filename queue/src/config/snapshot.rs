@@ -6,6 +6,7 @@
 //! The first release passes over fields that it does not know. Later ones never do, so a field that is added from now
 //! on must be left out until every pod has its feature level.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
 use bytes::{Buf, BufMut, Bytes};
@@ -50,7 +51,7 @@ pub struct Snapshot {
     pub settings_source: Option<SettingsSource>,
     /// The generation in which the settings or the senders last changed.
     pub settings_since: u64,
-    /// Why ingest must refuse every message, if it must.
+    /// Why there are no settings to go by, if there are none. Nothing is then accepted or sent.
     pub closed: Option<String>,
     /// [`crate::SenderSecrets`], sealed for ingest.
     pub senders: Option<Sealed>,
@@ -58,6 +59,9 @@ pub struct Snapshot {
     pub hold: Hold,
     /// The generation in which `hold` last changed.
     pub hold_since: u64,
+    /// The namespaces that have not been read since the config was lost or first made. Messages are held meanwhile,
+    /// since the Destinations there would miss them unseen.
+    pub awaited_namespaces: BTreeSet<String>,
     /// The destinations that have queues.
     #[serde(skip)]
     pub destinations: Vec<Entry>,
@@ -189,7 +193,10 @@ impl Snapshot {
         current.put_u32(parts.len() as u32 - 1);
         current.put_u64(self.generation);
         current.put_slice(parts[0]);
-        let revision = bucket.put(CURRENT, current.into(), Some(expected)).await?;
+        // Someone may have deleted the key with NATS's own tools, which leaves a mark that has a revision.
+        let deleted = if expected == NO_REVISION { bucket.get(CURRENT).await? } else { None };
+        let replaced = deleted.filter(|slot| slot.value.is_empty()).map_or(expected, |slot| slot.position.sequence);
+        let revision = bucket.put(CURRENT, current.into(), Some(replaced)).await?;
         bucket.nudge().await;
         // The parts from before the replaced revision are old. If this fails, they go the next time.
         if expected != NO_REVISION {

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use waystation_crds::config::{DestinationConfig, Settings};
 
 use super::credentials::Credentials;
-use super::entry::Entry;
+use super::entry::{Entry, NotUnderstood};
 use super::route::{FilterFailure, Incoming, MessageRouter, Wanted};
 use super::seal::SealingKey;
 use crate::cluster::trouble::{Kind, Troubles};
@@ -49,8 +49,8 @@ pub(super) struct Compiler<'a> {
     pub key: Option<&'a SealingKey>,
     pub settings: Arc<Settings>,
     pub troubles: Troubles,
-    /// Why the pod cannot read the settings, if it cannot. They hold the egress rules, so it then sends nothing.
-    pub settings_not_understood: Option<&'a str>,
+    /// Why the pod has no settings to go by, if it has none. They hold the egress rules, so it then sends nothing.
+    pub closed: Option<&'a str>,
 }
 
 impl Compiler<'_> {
@@ -70,8 +70,10 @@ impl Compiler<'_> {
     }
 
     fn credentials(&self, entry: &Entry, config: &DestinationConfig) -> Result<Credentials, String> {
-        let not_understood = entry.not_understood.as_ref().map(|part| part.cause.as_str());
-        if let Some(cause) = not_understood.or(self.settings_not_understood) {
+        if let Some(cause) = self.closed {
+            return Err(cause.into());
+        }
+        if let Some(NotUnderstood { cause, .. }) = &entry.not_understood {
             return Err(format!("the dispatcher does not understand its config, and needs an upgrade: {cause}"));
         }
         if let Some(reason) = &entry.withheld {

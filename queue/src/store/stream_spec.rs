@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_nats::jetstream::stream::Config;
 
+use super::queues::{Queue, Queues};
 use crate::jetstream::connection::LONG_TIMEOUT;
 use crate::jetstream::error::Error;
 use crate::jetstream::stream::Stream;
@@ -84,7 +85,7 @@ impl StreamSpec {
 
     /// Creates the stream.
     pub async fn create(&self) -> Result<StreamInfo, Error> {
-        self.send("CREATE", &self.config).await
+        self.stream.configure("CREATE", &self.config).await
     }
 
     /// Makes an existing stream as it should be, and deletes no message.
@@ -94,44 +95,71 @@ impl StreamSpec {
         } else if found.max_bytes() > self.max_bytes() {
             self.shrink(found).await
         } else {
-            self.send("UPDATE", &self.config).await
+            self.stream.configure("UPDATE", &self.config).await
         }
     }
 
     async fn replace_if_empty(&self) -> Result<StreamInfo, Error> {
-        if self.stream.info().await?.messages() > 0 {
-            let name = self.stream.name();
-            let cause = format!("{name} was changed in a way that NATS cannot undo; save its messages and delete it");
-            return Err(Error::failed("repair a stream", cause));
+        if self.stream.close_and_delete_if_empty(&self.config.subjects).await? {
+            return self.create().await;
         }
-        self.stream.delete().await?;
-        self.create().await
+        let name = self.stream.name();
+        let cause = format!("{name} was changed in a way that NATS cannot undo; save its messages and delete it");
+        Err(Error::failed("repair a stream", cause))
     }
 
-    /// NATS deletes the oldest messages to meet a lowered limit, whatever the discard policy. So the stream is first
-    /// taken off its subjects, which makes writers retry, and is then measured at rest.
+    /// NATS deletes the oldest messages to meet a lowered limit, whatever the discard policy. So the stream is
+    /// measured while it is closed.
     async fn shrink(&self, found: &StreamInfo) -> Result<StreamInfo, Error> {
-        let closed = Config {
-            subjects: vec![format!("{}.closed.{}", self.stream.nats.prefix(), self.stream.name)],
-            max_bytes: found.config.max_bytes,
-            ..self.config.clone()
-        };
-        self.send("UPDATE", &closed).await?;
-        let mut at_rest = self.stream.info().await?;
-        loop {
-            tokio::time::sleep(REST).await;
-            let before = std::mem::replace(&mut at_rest, self.stream.info().await?);
-            if before.last() == at_rest.last() {
-                break;
-            }
-        }
+        let at_rest = self.stream.close(Config { max_bytes: found.config.max_bytes, ..self.config.clone() }).await?;
         let size = (at_rest.bytes() + self.headroom).clamp(self.max_bytes(), found.max_bytes());
         let mut shrunk = Config { max_bytes: size.cast_signed(), ..self.config.clone() };
         shrunk.metadata.insert(SHRUNK_TO.into(), size.to_string());
-        self.send("UPDATE", &shrunk).await
+        self.stream.configure("UPDATE", &shrunk).await
+    }
+}
+
+impl Stream {
+    async fn configure(&self, operation: &str, config: &Config) -> Result<StreamInfo, Error> {
+        self.nats.api(&format!("STREAM.{operation}.{}", self.name), config, LONG_TIMEOUT).await
     }
 
-    async fn send(&self, operation: &str, config: &Config) -> Result<StreamInfo, Error> {
-        self.stream.nats.api(&format!("STREAM.{operation}.{}", self.stream.name), config, LONG_TIMEOUT).await
+    /// Takes the stream off its subjects, which makes writers retry, and returns its state once it is at rest.
+    async fn close(&self, config: Config) -> Result<StreamInfo, Error> {
+        let subjects = vec![format!("{}.closed.{}", self.nats.prefix(), self.name)];
+        self.configure("UPDATE", &Config { subjects, ..config }).await?;
+        let mut info = self.info().await?;
+        loop {
+            tokio::time::sleep(REST).await;
+            let before = std::mem::replace(&mut info, self.info().await?);
+            if before.last() == info.last() {
+                return Ok(info);
+            }
+        }
+    }
+
+    /// Deletes a stream that someone may still write to, and returns whether it was empty. One that is not is left
+    /// open on `subjects`.
+    pub(super) async fn close_and_delete_if_empty(&self, subjects: &[String]) -> Result<bool, Error> {
+        let mut info = self.info().await?;
+        // A sealed stream cannot be changed, and takes no writes.
+        if info.messages() == 0 && !info.config.sealed {
+            info = self.close(info.config).await?;
+        }
+        if info.messages() == 0 {
+            self.delete().await?;
+            return Ok(true);
+        }
+        if info.config.subjects != subjects {
+            self.configure("UPDATE", &Config { subjects: subjects.into(), ..info.config }).await?;
+        }
+        Ok(false)
+    }
+}
+
+impl Queues {
+    /// Deletes a queue to which a replay may be writing, unless it has a message. Returns whether it was deleted.
+    pub async fn close_and_delete_if_empty(&self, queue: Queue) -> Result<bool, Error> {
+        self.stream(queue).close_and_delete_if_empty(&self.subjects(queue)).await
     }
 }
