@@ -29,7 +29,7 @@ pub use invalid::Invalid;
 ///    constant to it.
 /// 2. Make the resource's `feature_level` return at least that level whenever the field is set. Leaving the field out
 ///    must keep the old behaviour, and so the old level.
-pub const FEATURE_LEVEL: u32 = waystation_routing::level::EXTENDED_EXPRESSIONS;
+pub const FEATURE_LEVEL: u32 = waystation_routing::level::SECOND_RELEASE;
 
 /// A fixed seed, so that a property test fails the same way for everyone.
 #[cfg(test)]

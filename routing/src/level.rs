@@ -5,6 +5,10 @@
 /// What the first release understands.
 pub const FIRST_RELEASE: u32 = 1;
 
-/// Adds the variables `form`, `method` and `ce`, CEL's extension functions, header names in any letter case, and
-/// arithmetic that mixes integers with doubles.
-pub const EXTENDED_EXPRESSIONS: u32 = 2;
+/// What the second release understands.
+///
+/// - Expressions have the variables `form`, `method` and `ce`, CEL's extension functions, header names in any letter
+///   case, and arithmetic that mixes integers with doubles.
+/// - A Destination has `request`, `auth.oauth2`, `urlSecretRef`, `successStatuses`, `finalStatuses` and
+///   `titleCaseHeaders`.
+pub const SECOND_RELEASE: u32 = 2;

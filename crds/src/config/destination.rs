@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
-use waystation_routing::{Entry, Filter, OrderingKey, Route, Router, Source};
+use waystation_routing::{Entry, Filter, OrderingKey, Route, Router, Source, level};
 
 use super::filter::{self, Flaw};
 use super::policy::{Retries, Storage, Tuning};
@@ -42,6 +42,8 @@ pub struct DestinationConfig {
     pub deletion_policy: DeletionPolicy,
     /// The headers to set on every request.
     pub headers: HeaderMap,
+    /// Whether header names are written as `Content-Type`, and not in lower case.
+    pub title_case_headers: bool,
     /// The credentials to send.
     pub auth: Option<Auth>,
     /// The certificates to trust, in place of the system's.
@@ -57,6 +59,8 @@ pub struct DestinationConfig {
     /// The parameters of the destination's worker.
     pub tuning: Tuning,
     filter: Arc<Filter>,
+    /// The feature level of the newest field that the spec sets.
+    level_of_fields: u32,
 }
 
 /// How an ordered destination groups its messages into keys.
@@ -133,6 +137,7 @@ impl DestinationConfig {
             },
             deletion_policy: spec.deletion_policy.unwrap_or(DeletionPolicy::Block),
             headers: fixed_headers(spec)?,
+            title_case_headers: spec.title_case_headers.unwrap_or(false),
             auth: spec.auth.as_ref().map(auth).transpose().map_err(|invalid| invalid.under("auth"))?,
             ca: spec.tls.ca_ref.as_ref().map(secret_ref).transpose().map_err(|invalid| invalid.under("tls.caRef"))?,
             client_certificate: spec.tls.client_certificate_ref.as_ref().map(|reference| reference.name.clone()),
@@ -149,6 +154,7 @@ impl DestinationConfig {
             storage: settings.storage.overridden(&spec.storage)?,
             tuning: settings.tuning.overridden(&spec.dispatcher)?,
             filter: Arc::new(filter::compile(spec)?),
+            level_of_fields: level_of_fields(spec),
         })
     }
 
@@ -160,7 +166,7 @@ impl DestinationConfig {
     /// The lowest level of a pod that understands this config and applies it rightly. [`crate::FEATURE_LEVEL`] says how
     /// a new field gets its level.
     pub fn feature_level(&self) -> u32 {
-        self.filter.feature_level()
+        self.filter.feature_level().max(self.level_of_fields)
     }
 
     /// An entry of the filter, in a few words.
@@ -182,6 +188,12 @@ impl DestinationConfig {
 /// Builds the routing table for a config. The router names each destination by its position in `destinations`.
 pub fn router(settings: &Settings, destinations: &[Arc<DestinationConfig>]) -> Router {
     Router::new(&settings.sources, destinations.iter().map(|destination| destination.route()).collect())
+}
+
+/// A field counts even if it has its default value, since an older pod would not know its name.
+fn level_of_fields(spec: &DestinationSpec) -> u32 {
+    let has_new_field = spec.title_case_headers.is_some();
+    if has_new_field { level::SECOND_RELEASE } else { level::FIRST_RELEASE }
 }
 
 fn offline_status(status: i32) -> Result<u16, Invalid> {

@@ -95,6 +95,10 @@ pub struct DestinationSpec {
     #[schemars(extend("maxProperties" = 32))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
+    /// When true, header names are written as `Content-Type` and not as `content-type`, for a receiver that insists on
+    /// it. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title_case_headers: Option<bool>,
     /// The credentials to send.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth: Option<AuthSpec>,

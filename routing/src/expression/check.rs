@@ -141,7 +141,7 @@ impl Checker {
     fn note_header_name(&mut self, container: &Node, name: Option<&str>) {
         let has_upper_case = name.is_some_and(|name| name.bytes().any(|byte| byte.is_ascii_uppercase()));
         if has_upper_case && matches!(container, Node::Variable(Variable::Headers)) {
-            self.require_level(level::EXTENDED_EXPRESSIONS);
+            self.require_level(level::SECOND_RELEASE);
         }
     }
 
@@ -204,7 +204,7 @@ impl Checker {
         let has_double = left == Type::Double || right == Type::Double;
         let is_mixed = left.is_number() && right.is_number() && left != right;
         if has_double && (is_mixed || arithmetic == Remainder) {
-            self.require_level(level::EXTENDED_EXPRESSIONS);
+            self.require_level(level::SECOND_RELEASE);
         }
         match (left, arithmetic, right) {
             (Type::String | Type::Bytes | Type::List, Add, Type::Any) => Some(left),
@@ -229,7 +229,7 @@ impl Checker {
         let named: Vec<&Signature> = SIGNATURES.iter().filter(|signature| signature.name == function.name).collect();
         // The first release takes the `math` of `math.abs` for a variable, and refuses it whatever follows.
         if function.name.contains('.') {
-            self.require_level(level::EXTENDED_EXPRESSIONS);
+            self.require_level(level::SECOND_RELEASE);
         }
         for signature in &named {
             self.require_level(signature.level);

@@ -48,7 +48,7 @@ const STANDARD: &[&str] = &[
     "optional.orValue(any) -> any",
 ];
 
-/// The methods that came with [`level::EXTENDED_EXPRESSIONS`].
+/// The methods that came with [`level::SECOND_RELEASE`].
 const EXTENSION_METHODS: &[&str] = &[
     "string.charAt(int) -> string",
     "string.format(list) -> string",
@@ -116,9 +116,8 @@ pub(super) const MACROS: [(&str, &str); 12] = [
 /// The signatures of all functions.
 pub(super) static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(|| {
     let standard = STANDARD.iter().map(|line| Signature::new(line, level::FIRST_RELEASE).with_receiver());
-    let methods =
-        EXTENSION_METHODS.iter().map(|line| Signature::new(line, level::EXTENDED_EXPRESSIONS).with_receiver());
-    let qualified = QUALIFIED.iter().map(|line| Signature::new(line, level::EXTENDED_EXPRESSIONS));
+    let methods = EXTENSION_METHODS.iter().map(|line| Signature::new(line, level::SECOND_RELEASE).with_receiver());
+    let qualified = QUALIFIED.iter().map(|line| Signature::new(line, level::SECOND_RELEASE));
     standard.chain(methods).chain(qualified).collect()
 });
 

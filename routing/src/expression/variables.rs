@@ -65,7 +65,7 @@ impl Variable {
     /// The feature level that introduced the variable.
     pub(super) fn level(self) -> u32 {
         match self {
-            Self::Form | Self::Method | Self::CloudEvent => level::EXTENDED_EXPRESSIONS,
+            Self::Form | Self::Method | Self::CloudEvent => level::SECOND_RELEASE,
             _ => level::FIRST_RELEASE,
         }
     }

@@ -564,6 +564,12 @@ spec:
                 minimum: 0.0
                 pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
                 x-kubernetes-preserve-unknown-fields: true
+              titleCaseHeaders:
+                description: |-
+                  When true, header names are written as `Content-Type` and not as `content-type`, for a receiver that insists on
+                  it. Default: false.
+                nullable: true
+                type: boolean
               tls:
                 description: A private CA and a client certificate. Certificates are always verified.
                 properties:

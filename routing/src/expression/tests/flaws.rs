@@ -95,7 +95,7 @@ fn what_the_first_release_gets_wrong_needs_a_higher_level() {
         "size(body.l) * 1.5 > 3",
         "body.n % 2.0 == 0",
     ] {
-        assert_eq!(level(source), level::EXTENDED_EXPRESSIONS, "{source}");
+        assert_eq!(level(source), level::SECOND_RELEASE, "{source}");
     }
     for source in [
         "headers['x-event'] == 'Push' && query['Page'] == '1' && body.Name.size() > 1",
