@@ -4,6 +4,7 @@
 //!
 //! - The *budget* is for one expression on one message. An expression that exceeds it fails. It fails on every pod
 //!   and on every try, whatever the load and whatever other expressions there are.
+//!   All the expressions of one request [template](crate::template) share one budget.
 //! - An [`Allowance`] is for all the expressions on one message. It lets a caller stop routing that turns out to be
 //!   costly, and redo it elsewhere. It never changes a verdict.
 //!
@@ -47,6 +48,11 @@ impl<'a> Allowance<'a> {
         Self { steps_left: Cell::new(u64::MAX), is_cancelled }
     }
 
+    /// The same steps, which also end when `is_cancelled` returns true.
+    pub fn or_until(self, is_cancelled: &'a dyn Fn() -> bool) -> Self {
+        Self { is_cancelled, ..self }
+    }
+
     /// Adds the steps that come with reading this many bytes of a body.
     pub(crate) fn grant_for_body(&self, bytes: usize) {
         self.steps_left.set(self.steps_left.get().saturating_add(bytes as u64));
@@ -64,7 +70,7 @@ impl<'a> Allowance<'a> {
     }
 }
 
-/// Counts what one evaluation of one expression has used. Dropping it takes the steps from the allowance.
+/// Counts what one evaluation of one expression or template has used. Dropping it takes the steps from the allowance.
 pub(crate) struct Meter<'a> {
     allowance: &'a Allowance<'a>,
     steps: Cell<u64>,

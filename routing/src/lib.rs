@@ -1,10 +1,12 @@
-//! Decides which destinations get a message. This crate has no Kubernetes types and does no I/O.
+//! Decides which destinations get a message, and in what form. This crate has no Kubernetes types and does no I/O.
 //!
 //! A [`Router`] is built once for each config, from one [`Route`] for each destination. For each message:
 //!
 //! 1. [`Router::fields`] wraps the [`Request`] in [`Fields`], which read the body only when a rule needs it.
 //! 2. [`Router::route`] applies each destination's [`Filter`], whose entries are company ids or CEL [`Expression`]s.
 //! 3. For an ordered destination that matches, it hashes the values of the [`Source`]s into the ordering key.
+//!
+//! At delivery, a destination's [`template`] turns the stored message into the request that is sent.
 //!
 //! [`budget`] bounds what an expression may cost.
 
@@ -21,6 +23,7 @@ mod plan;
 mod request;
 mod router;
 mod source;
+pub mod template;
 pub mod text;
 
 pub use cloud_event::is_binary_cloud_event;

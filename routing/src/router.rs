@@ -15,9 +15,6 @@ use crate::plan::Plan;
 use crate::request::Request;
 use crate::source::{HubSources, Source};
 
-/// A body up to this size is parsed in well under a millisecond.
-const SMALL_BODY_BYTES: usize = 16 * 1024;
-
 /// Routing that takes more steps than these two allow is costly. See [`Router::ordinary_allowance`].
 const ORDINARY_STEPS: u64 = 50_000;
 const ORDINARY_STEPS_PER_EXPRESSION: u64 = 100;
@@ -108,7 +105,7 @@ impl Router {
 
     /// Whether just reading this body could take long enough to hold up other work on the same thread.
     pub fn is_slow_to_read(&self, request: &Request<'_>) -> bool {
-        self.may_read_body && (request.body.len() > SMALL_BODY_BYTES || body::may_be_compressed(request))
+        self.may_read_body && body::is_slow_to_read(request)
     }
 
     /// An allowance that is enough for ordinary filters, and too small to hold up other work.

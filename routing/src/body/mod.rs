@@ -19,14 +19,22 @@ use crate::text;
 
 const MAX_INFLATED_BYTES: usize = 16 << 20;
 
+/// A body up to this size is parsed in well under a millisecond.
+const SMALL_BODY_BYTES: usize = 16 * 1024;
+
 /// How deeply JSON and XML are read.
 const MAX_DEPTH: usize = 128;
 
 const GZIP_SIGNATURE: &[u8] = &[0x1f, 0x8b];
 const ZLIB_SIGNATURE: &[u8] = &[0x78];
 
+/// Whether just reading the body could take long enough to hold up other work on the same thread.
+pub(crate) fn is_slow_to_read(request: &Request<'_>) -> bool {
+    request.body.len() > SMALL_BODY_BYTES || may_be_compressed(request)
+}
+
 /// Whether reading the body starts with an attempt to inflate it.
-pub(crate) fn may_be_compressed(request: &Request<'_>) -> bool {
+fn may_be_compressed(request: &Request<'_>) -> bool {
     request.body.starts_with(GZIP_SIGNATURE) || request.body.starts_with(ZLIB_SIGNATURE) || declares_deflate(request)
 }
 

@@ -59,6 +59,7 @@ impl Checker {
                 self.require_level(variable.level());
                 match variable {
                     Variable::Body => Type::Any,
+                    Variable::AcceptedAt => Type::Timestamp,
                     Variable::Headers | Variable::Query | Variable::Form | Variable::CloudEvent => Type::StringMap,
                     _ => Type::String,
                 }

@@ -17,17 +17,25 @@ use crate::failure::{Failure, Stop};
 /// What making an error's message costs, where the error may then be ignored.
 const STEPS_PER_ERROR: usize = 8;
 
-/// Evaluates the tree of an expression that reads these `members` of the body.
-pub(super) fn evaluate(root: &Node, members: &Members, variables: &Variables<'_, '_>) -> Result<Box<AnyValue>, Stop> {
-    let meter = Meter::new(variables.allowance);
+/// Evaluates the tree of an expression that reads these `members` of the body, and hands the result to `use_value`.
+pub(super) fn evaluate<T>(
+    root: &Node,
+    members: &Members,
+    variables: &Variables<'_, '_>,
+    meter: &Meter<'_>,
+    use_value: impl FnOnce(&AnyValue) -> Result<T, Stop>,
+) -> Result<T, Stop> {
+    let memory_before = meter.memory();
     let evaluation = Evaluation { variables, members, meter, own_body: OnceCell::new() };
-    keep(evaluation.value(root, None)?, &evaluation.meter)
+    let result = use_value(&*evaluation.value(root, None)?);
+    meter.release_to(memory_before);
+    result
 }
 
 struct Evaluation<'e, 'v, 'm> {
     variables: &'e Variables<'v, 'm>,
     members: &'e Members,
-    meter: Meter<'e>,
+    meter: &'e Meter<'e>,
     /// This expression's own `body`, if the shared one is too large.
     own_body: OnceCell<Box<AnyValue>>,
 }
@@ -95,17 +103,17 @@ impl Evaluation<'_, '_, '_> {
                 if *operator == Operator::In {
                     left = self.key_for(&*right, left)?;
                 }
-                operator.apply(&*left, &*right, &self.meter)
+                operator.apply(&*left, &*right, self.meter)
             }
             Node::Call { function, arguments } => {
                 let arguments = arguments.iter().map(|argument| self.value(argument, locals));
-                function.call(arguments.collect::<Result<_, _>>()?, &self.meter)
+                function.call(arguments.collect::<Result<_, _>>()?, self.meter)
             }
             Node::Loop { range, body } => self.run_loop(&*self.value(range, locals)?, body, locals),
             Node::Bind { value, body } => {
                 let value = self.value(value, locals)?;
                 let local = Local { value: &*value, outer: locals };
-                keep(self.value(body, Some(&local))?, &self.meter).map(CowVal::Owned)
+                keep(self.value(body, Some(&local))?, self.meter).map(CowVal::Owned)
             }
         }
     }
@@ -164,7 +172,7 @@ impl Evaluation<'_, '_, '_> {
                 let mut collected = Vec::new();
                 for local in locals {
                     if condition.as_ref().map_or(Ok(true), |condition| self.truth(condition, Some(&local)))? {
-                        collected.push(keep(self.value(element, Some(&local))?, &self.meter)?);
+                        collected.push(keep(self.value(element, Some(&local))?, self.meter)?);
                     }
                 }
                 Ok(CowVal::owned(CelList::from(collected)))
@@ -201,7 +209,7 @@ impl Evaluation<'_, '_, '_> {
     fn map(&self, entries: &[(Node, Element)], locals: Locals<'_>) -> Result<Value<'static>, Stop> {
         let mut map = HashMap::with_capacity(entries.len());
         for (key, element) in entries {
-            let key = keep(self.value(key, locals)?, &self.meter)?;
+            let key = keep(self.value(key, locals)?, self.meter)?;
             let Ok(key) = CelMapKey::try_from(key) else {
                 return Err(Stop::error("a map's key must be a string, an integer or a boolean"));
             };
@@ -218,8 +226,8 @@ impl Evaluation<'_, '_, '_> {
     fn element(&self, element: &Element, locals: Locals<'_>) -> Result<Option<Box<AnyValue>>, Stop> {
         let value = self.value(&element.value, locals)?;
         match value.downcast_ref::<CelOptional>().filter(|_| element.is_optional) {
-            Some(optional) => optional.option().map(|inner| keep(CowVal::Borrowed(inner), &self.meter)).transpose(),
-            None => keep(value, &self.meter).map(Some),
+            Some(optional) => optional.option().map(|inner| keep(CowVal::Borrowed(inner), self.meter)).transpose(),
+            None => keep(value, self.meter).map(Some),
         }
     }
 
@@ -239,7 +247,7 @@ impl Evaluation<'_, '_, '_> {
             Some(Some(inner)) => (inner, true),
             None => (container, false),
         };
-        match look_up(container, &*self.key_for(container, CowVal::Borrowed(field))?, &self.meter)? {
+        match look_up(container, &*self.key_for(container, CowVal::Borrowed(field))?, self.meter)? {
             Lookup::Found(_) => Ok(true),
             Lookup::Absent => Ok(false),
             Lookup::WrongTypes if is_optional && kind(container) == Kind::List => Ok(false),
@@ -268,13 +276,13 @@ impl Evaluation<'_, '_, '_> {
         let key = self.key_for(&*container, CowVal::Borrowed(key))?;
         match &container {
             CowVal::Borrowed(borrowed) => {
-                if let Lookup::Found(value) = look_up(*borrowed, &*key, &self.meter)? {
+                if let Lookup::Found(value) = look_up(*borrowed, &*key, self.meter)? {
                     return Ok(value);
                 }
             }
             CowVal::Owned(owned) => {
-                if let Lookup::Found(value) = look_up(&**owned, &*key, &self.meter)? {
-                    return keep(value, &self.meter).map(CowVal::Owned);
+                if let Lookup::Found(value) = look_up(&**owned, &*key, self.meter)? {
+                    return keep(value, self.meter).map(CowVal::Owned);
                 }
             }
         }
@@ -285,9 +293,9 @@ impl Evaluation<'_, '_, '_> {
     fn get_optional(&self, container: Option<&AnyValue>, key: &AnyValue) -> Result<Value<'static>, Stop> {
         if let Some(container) = container
             && let Lookup::Found(value) =
-                look_up(container, &*self.key_for(container, CowVal::Borrowed(key))?, &self.meter)?
+                look_up(container, &*self.key_for(container, CowVal::Borrowed(key))?, self.meter)?
         {
-            return Ok(CowVal::owned(CelOptional::of(keep(value, &self.meter)?)));
+            return Ok(CowVal::owned(CelOptional::of(keep(value, self.meter)?)));
         }
         Ok(CowVal::owned(CelOptional::none()))
     }

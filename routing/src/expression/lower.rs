@@ -10,7 +10,7 @@ use super::operators::Operator;
 use super::parse::{CompileError, is_binding};
 use super::suggest;
 use super::tree::{Connective, Element, LoopBody, Node};
-use super::variables::Variable;
+use super::variables::{Scope, Variable};
 use crate::body::document::Members;
 
 /// A tree, and what it reads of a message.
@@ -20,14 +20,15 @@ pub(super) struct Lowered {
     pub members: Members,
 }
 
-pub(super) fn lower(expression: &IdedExpr) -> Result<Lowered, CompileError> {
-    let mut lowering = Lowering::default();
+pub(super) fn lower(expression: &IdedExpr, scope: Scope) -> Result<Lowered, CompileError> {
+    let mut lowering = Lowering { scope, ..Lowering::default() };
     let root = lowering.node(expression)?;
     Ok(Lowered { root, variables: lowering.variables, members: lowering.members })
 }
 
 #[derive(Default)]
 struct Lowering {
+    scope: Scope,
     variables: BTreeSet<Variable>,
     members: Members,
     /// The variables of the enclosing macros, with the innermost last.
@@ -73,9 +74,9 @@ impl Lowering {
         {
             return Ok(Node::Constant(named_type.into_owned()));
         }
-        let Some(variable) = Variable::ALL.into_iter().find(|variable| variable.name() == name) else {
-            let names = Variable::ALL.map(Variable::name);
-            let suggestion = suggest::question(suggest::closest(name, names));
+        let Some(variable) = self.scope.variables().find(|variable| variable.name() == name) else {
+            let names: Vec<_> = self.scope.variables().map(Variable::name).collect();
+            let suggestion = suggest::question(suggest::closest(name, names.iter().copied()));
             return Err(CompileError::UnknownVariable { name: name.into(), known: names.join(", "), suggestion });
         };
         self.variables.insert(variable);

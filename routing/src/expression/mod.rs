@@ -8,6 +8,7 @@
 //! 3. [`check`] infers types from the [`signatures`], and finds what can never work.
 //! 4. [`evaluate`] runs the tree on a message's [`variables`], through [`operators`] and [`functions`], and counts
 //!    every step against the [budget](crate::budget).
+//! 5. For a template, [`output`] writes the result as text or as JSON.
 
 mod check;
 mod environment;
@@ -15,6 +16,7 @@ mod evaluate;
 mod functions;
 mod lower;
 mod operators;
+mod output;
 mod parse;
 mod pattern;
 mod signatures;
@@ -30,12 +32,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 
-use cel::common::value::Val;
-
+pub(crate) use output::Output;
 pub use parse::CompileError;
-pub(crate) use variables::{Variable, Variables};
+pub(crate) use value::{AnyValue, Shape};
+pub(crate) use variables::{Receipt, Scope, Variable, Variables};
 
 use crate::body::document::Members;
+use crate::budget::Meter;
 use crate::failure::Stop;
 use check::Findings;
 use environment::{EXTENDED, STANDARD};
@@ -46,8 +49,11 @@ use types::Type;
 /// The crate's parser recurses deeply before it gives up on an expression. Only the pages that it touches are used.
 const PARSER_STACK_BYTES: usize = 256 << 20;
 
-/// The expressions in use, by their source. Every config change compiles all destinations again, and parsing is slow.
-static COMPILED: LazyLock<Mutex<HashMap<String, Weak<Expression>>>> = LazyLock::new(Mutex::default);
+/// What an expression is compiled from.
+type Origin = (Scope, String);
+
+/// The expressions in use. Every config change compiles all destinations again, and parsing is slow.
+static COMPILED: LazyLock<Mutex<HashMap<Origin, Weak<Expression>>>> = LazyLock::new(Mutex::default);
 
 /// A compiled expression, whose result may be of any type.
 pub struct Expression {
@@ -59,29 +65,35 @@ pub struct Expression {
 }
 
 impl Expression {
-    /// Compiles an expression, or shares one with the same source that is already in use.
+    /// Compiles a filter's expression, or shares one with the same source that is already in use.
     ///
     /// Whatever an earlier release compiled still compiles, because an expression that is in force at an upgrade keeps
     /// running. A newer check therefore belongs in [`Expression::flaw`].
     pub fn compile(source: &str) -> Result<Arc<Self>, CompileError> {
+        Self::compile_in(Scope::Filter, source)
+    }
+
+    /// Compiles an expression that may read the variables of `scope`.
+    pub(crate) fn compile_in(scope: Scope, source: &str) -> Result<Arc<Self>, CompileError> {
+        let origin = (scope, source.to_owned());
         let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(expression) = compiled.get(source).and_then(Weak::upgrade) {
+        if let Some(expression) = compiled.get(&origin).and_then(Weak::upgrade) {
             return Ok(expression);
         }
         // A thread of its own gives the parser its stack, and keeps a panic from taking other destinations down.
-        let expression = std::thread::scope(|scope| {
+        let expression = std::thread::scope(|threads| {
             let builder = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            let parser = builder.spawn_scoped(scope, || Self::build(source)).map_err(CompileError::NoThread)?;
+            let parser = builder.spawn_scoped(threads, || Self::build(scope, source)).map_err(CompileError::NoThread)?;
             parser.join().unwrap_or(Err(CompileError::ParserPanicked))
         })?;
         let expression = Arc::new(expression);
         compiled.retain(|_, known| known.strong_count() > 0);
-        compiled.insert(source.into(), Arc::downgrade(&expression));
+        compiled.insert(origin, Arc::downgrade(&expression));
         Ok(expression)
     }
 
-    fn build(source: &str) -> Result<Self, CompileError> {
-        let lower_in = |environment| lower::lower(parse::parse(environment, source)?.expression());
+    fn build(scope: Scope, source: &str) -> Result<Self, CompileError> {
+        let lower_in = |environment| lower::lower(parse::parse(environment, source)?.expression(), scope);
         // The extensions' macros refuse some calls, such as `list.sortBy(1, 2)`, that the first release compiled.
         let lowered = lower_in(&EXTENDED).or_else(|error| lower_in(&STANDARD).or(Err(error)))?;
         let Lowered { root, variables, members } = lowered;
@@ -117,6 +129,12 @@ impl Expression {
         self.findings.level
     }
 
+    /// What the result is, such as "a list", if it can never be a string, a number or another single value.
+    pub(crate) fn result_unless_scalar(&self) -> Option<String> {
+        let result = self.findings.result;
+        matches!(result, Type::List | Type::Map | Type::StringMap | Type::Null).then(|| result.with_article())
+    }
+
     pub(crate) fn variables(&self) -> impl Iterator<Item = Variable> {
         self.variables.iter().copied()
     }
@@ -126,15 +144,21 @@ impl Expression {
         &self.members
     }
 
-    /// The expression's value on one message.
-    pub(crate) fn evaluate(&self, variables: &Variables<'_, '_>) -> Result<Box<dyn Val>, Stop> {
-        let evaluation = AssertUnwindSafe(|| evaluate::evaluate(&self.root, &self.members, variables));
-        catch_unwind(evaluation).unwrap_or_else(|_panic| Err(Stop::error("the interpreter failed")))
+    /// Evaluates the expression on one message, and hands its value to `use_value`.
+    pub(crate) fn evaluate<T>(
+        &self,
+        variables: &Variables<'_, '_>,
+        meter: &Meter<'_>,
+        use_value: impl FnOnce(&AnyValue) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        let evaluation = || evaluate::evaluate(&self.root, &self.members, variables, meter, use_value);
+        catch_unwind(AssertUnwindSafe(evaluation)).unwrap_or_else(|_panic| Err(Stop::error("the interpreter failed")))
     }
 
     /// Evaluates an expression whose result must be true or false.
     pub(crate) fn is_true(&self, variables: &Variables<'_, '_>) -> Result<bool, Stop> {
-        let result = self.evaluate(variables)?;
-        value::as_bool(&*result).ok_or_else(|| Stop::error("the result is neither true nor false"))
+        self.evaluate(variables, &Meter::new(variables.allowance), |result| {
+            value::as_bool(result).ok_or_else(|| Stop::error("the result is neither true nor false"))
+        })
     }
 }

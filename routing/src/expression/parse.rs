@@ -38,7 +38,7 @@ pub enum CompileError {
     #[error("nests macros such as exists() more than {MAX_NESTED_MACROS} deep")]
     TooManyMacros,
     /// The expression builds a protocol buffer message.
-    #[error("builds a message type, and filters have none")]
+    #[error("builds a message type, and there are none")]
     MessageType,
     /// An identifier is not a variable.
     #[error("reads `{name}`, and the variables are {known}{suggestion}")]

@@ -9,13 +9,48 @@ use crate::budget::Meter;
 use crate::failure::Stop;
 
 /// A value of any type that borrows nothing.
-pub(super) type AnyValue = dyn Val + 'static;
+pub(crate) type AnyValue = dyn Val + 'static;
 
 /// A value that is borrowed from the message or the expression, or else newly computed.
 pub(super) type Value<'a> = CowVal<'a, 'static>;
 
 /// About what a value takes in memory, without its text or its elements.
 pub(super) const VALUE_BYTES: usize = 64;
+
+/// What kind of result an expression has, as far as a template cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// An optional that holds nothing.
+    Absent,
+    Null,
+    /// A list or a map.
+    Collection,
+    /// A double so large that it stands for several whole numbers, as a very long id in a body becomes.
+    RoundedNumber,
+    /// Any other single value.
+    Scalar,
+}
+
+impl Shape {
+    pub(crate) fn of(value: &AnyValue) -> Self {
+        const FIRST_INEXACT: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+        let Some(value) = present(value) else { return Self::Absent };
+        match kind(value) {
+            Kind::NullType => Self::Null,
+            Kind::List | Kind::Map => Self::Collection,
+            Kind::Double if as_double(value).is_some_and(|number| number.abs() >= FIRST_INEXACT) => Self::RoundedNumber,
+            _ => Self::Scalar,
+        }
+    }
+}
+
+/// What an optional holds. Any other value is returned as it is.
+pub(super) fn present(mut value: &AnyValue) -> Option<&AnyValue> {
+    while let Some(optional) = value.downcast_ref::<CelOptional>() {
+        value = optional.option()?;
+    }
+    Some(value)
+}
 
 pub(super) fn boolean(truth: bool) -> Value<'static> {
     CowVal::Borrowed(if truth { &CelBool::TRUE } else { &CelBool::FALSE })

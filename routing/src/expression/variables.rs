@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
-use cel::common::types::{CelMap, CelMapKey, CelNull, CelString};
+use cel::common::types::{CelMap, CelMapKey, CelNull, CelString, CelTimestamp};
+use chrono::DateTime;
+use uuid::Uuid;
 
 use super::value::{AnyValue, size};
 use crate::body::document::{Json, Members, TooManyValues};
@@ -17,6 +19,30 @@ use crate::{cloud_event, level};
 
 /// Reading this many bytes of a body for a second time counts as one step.
 const BYTES_REREAD_PER_STEP: usize = 8;
+
+/// Where an expression stands, which decides the variables that it may read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Scope {
+    #[default]
+    Filter,
+    Template,
+}
+
+impl Scope {
+    pub(super) fn variables(self) -> impl Iterator<Item = Variable> {
+        // Filters run before a message is stored, so it has no receipt yet.
+        let is_known = move |variable: &Variable| self == Self::Template || !variable.is_of_receipt();
+        Variable::ALL.into_iter().filter(is_known)
+    }
+}
+
+/// What the hub gave a message when it accepted it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Receipt {
+    pub id: Uuid,
+    /// Milliseconds since 1970.
+    pub accepted_millis: i64,
+}
 
 /// A name that an expression may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,10 +57,12 @@ pub(crate) enum Variable {
     Company,
     Application,
     Sender,
+    Id,
+    AcceptedAt,
 }
 
 impl Variable {
-    pub(super) const ALL: [Self; 10] = [
+    const ALL: [Self; 12] = [
         Self::Headers,
         Self::Path,
         Self::Query,
@@ -45,6 +73,8 @@ impl Variable {
         Self::Company,
         Self::Application,
         Self::Sender,
+        Self::Id,
+        Self::AcceptedAt,
     ];
 
     pub(super) fn name(self) -> &'static str {
@@ -59,15 +89,21 @@ impl Variable {
             Self::Company => "company",
             Self::Application => "application",
             Self::Sender => "sender",
+            Self::Id => "id",
+            Self::AcceptedAt => "acceptedAt",
         }
     }
 
     /// The feature level that introduced the variable.
     pub(super) fn level(self) -> u32 {
         match self {
-            Self::Form | Self::Method | Self::CloudEvent => level::SECOND_RELEASE,
+            Self::Form | Self::Method | Self::CloudEvent | Self::Id | Self::AcceptedAt => level::SECOND_RELEASE,
             _ => level::FIRST_RELEASE,
         }
+    }
+
+    fn is_of_receipt(self) -> bool {
+        matches!(self, Self::Id | Self::AcceptedAt)
     }
 
     pub(crate) fn may_read_body(self) -> bool {
@@ -81,6 +117,8 @@ type Built = Result<Box<AnyValue>, TooManyValues>;
 pub(crate) struct Variables<'a, 'm> {
     fields: &'a Fields<'m>,
     pub(super) allowance: &'a Allowance<'a>,
+    /// Only the variables of a template have one.
+    receipt: Option<Receipt>,
     json: OnceCell<Option<Json<'a>>>,
     /// One cell for each of [`Variable::ALL`].
     values: [OnceCell<Built>; Variable::ALL.len()],
@@ -88,7 +126,12 @@ pub(crate) struct Variables<'a, 'm> {
 
 impl<'a, 'm> Variables<'a, 'm> {
     pub(crate) fn new(fields: &'a Fields<'m>, allowance: &'a Allowance<'a>) -> Self {
-        Self { fields, allowance, json: OnceCell::new(), values: Default::default() }
+        Self { fields, allowance, receipt: None, json: OnceCell::new(), values: Default::default() }
+    }
+
+    /// The variables of a stored message, for a template.
+    pub(crate) fn with_receipt(self, receipt: Receipt) -> Self {
+        Self { receipt: Some(receipt), ..self }
     }
 
     pub(crate) fn fields(&self) -> &'a Fields<'m> {
@@ -106,6 +149,10 @@ impl<'a, 'm> Variables<'a, 'm> {
     /// Builds `body` with only one expression's members, for a body that is too large to be shared. What other
     /// expressions read then cannot make this one fail.
     pub(super) fn body_with_only(&self, members: &Members) -> Result<Box<AnyValue>, Stop> {
+        // The expressions of a template share one budget.
+        if self.receipt.is_some() {
+            return Err(too_many_values());
+        }
         self.allowance.take((self.text().len() / BYTES_REREAD_PER_STEP) as u64)?;
         self.body(members).map_err(|TooManyValues| too_many_values())
     }
@@ -132,6 +179,11 @@ impl<'a, 'm> Variables<'a, 'm> {
             Variable::Sender => Ok(text(request.sender)),
             Variable::Company => Ok(text(self.fields.company().unwrap_or_default())),
             Variable::Application => Ok(text(self.fields.application().unwrap_or_default())),
+            Variable::Id => Ok(text(self.receipt.unwrap_or_default().id)),
+            Variable::AcceptedAt => {
+                let time = DateTime::from_timestamp_millis(self.receipt.unwrap_or_default().accepted_millis);
+                Ok(Box::new(CelTimestamp::from(time.unwrap_or_default().fixed_offset())))
+            }
         }
     }
 

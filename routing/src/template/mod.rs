@@ -1,0 +1,226 @@
+//! Request templates, which turn a stored message into the request that one destination gets.
+//!
+//! A [`RequestTemplate`] is compiled once from a [`TemplateSource`], and rendered for each attempt.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `text` | Strings with `${…}` in them |
+//! | `target` | The path and the query, which can never leave the destination's URL |
+//! | `headers` | The headers that are set and removed |
+//! | `json` | A JSON body |
+//! | `context` | What the parts of one template share while it is compiled, and while it is rendered |
+
+mod context;
+mod headers;
+mod json;
+mod target;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use url::Url;
+use uuid::Uuid;
+
+use crate::body;
+use crate::budget::{Allowance, Meter};
+use crate::expression::{Receipt, Variables};
+use crate::fields::Fields;
+use crate::plan::Plan;
+use crate::request::Request;
+use crate::source::HubSources;
+use context::{Compiler, Rendering};
+use headers::Headers;
+use json::Json;
+use target::Target;
+use text::Text;
+
+/// The most bytes of a body that a template builds.
+pub const MAX_BODY_BYTES: usize = 16 << 20;
+
+/// The most bytes of the URL that a template builds, and of each header's value.
+const MAX_LINE_BYTES: usize = 8 << 10;
+
+const METHODS: [Method; 4] = [Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+
+/// A template as it was written. The default changes nothing of a message.
+#[derive(Default)]
+pub struct TemplateSource<'a> {
+    /// The method, which is `POST` if there is none.
+    pub method: Option<&'a str>,
+    /// What is appended to the URL's path.
+    pub path: Option<PathSource<'a>>,
+    /// The names and values of query parameters to add.
+    pub query: Vec<(&'a str, &'a str)>,
+    /// The headers to set. The caller decides which names are allowed.
+    pub headers: Vec<HeaderSource<'a>>,
+    /// The sender's headers to leave out.
+    pub remove_headers: Vec<HeaderName>,
+    /// A body to send in place of the sender's.
+    pub body: Option<BodySource<'a>>,
+}
+
+/// What is appended to the URL's path.
+pub enum PathSource<'a> {
+    /// A text, each of whose values is percent-encoded.
+    Text(&'a str),
+    /// The path and the query that the sender used.
+    Forwarded {
+        /// The segments to take off the start of that path.
+        strip_prefix: Option<&'a str>,
+    },
+}
+
+/// A header to set.
+pub struct HeaderSource<'a> {
+    /// The field that errors name, such as `headers["X-Kind"]`.
+    pub field: String,
+    /// The header's name.
+    pub name: HeaderName,
+    /// The header's value, as a text.
+    pub value: &'a str,
+}
+
+/// A new body.
+pub enum BodySource<'a> {
+    /// A JSON document whose strings are texts.
+    Json(&'a serde_json::Value),
+    /// A text.
+    Text(&'a str),
+}
+
+/// A part of a template is invalid, or has failed on a message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {cause}")]
+pub struct TemplateError {
+    /// The path of the field inside the template, such as `json.lines[0]`.
+    pub field: String,
+    /// What is wrong. It may quote the template, but never the message.
+    pub cause: String,
+}
+
+impl TemplateError {
+    fn new(field: &str, cause: impl Into<String>) -> Self {
+        Self { field: field.into(), cause: cause.into() }
+    }
+}
+
+/// Why rendering has given no request.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RenderError {
+    /// The template fails on this message, on every pod and on every try.
+    #[error(transparent)]
+    Failed(#[from] TemplateError),
+    /// The [`Allowance`] has ended, and nothing has been decided.
+    #[error("rendering was interrupted")]
+    Interrupted,
+}
+
+/// A stored message.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    /// What the sender posted.
+    pub request: Request<'a>,
+    /// The message's id.
+    pub id: Uuid,
+    /// When it was accepted, in milliseconds since 1970.
+    pub accepted_millis: i64,
+}
+
+/// The request that a template has made of a message. It does not implement `Debug`, since the URL may be a secret.
+pub struct Rendered {
+    /// The request's method.
+    pub method: Method,
+    /// The destination's URL, with the template's path and query.
+    pub url: Url,
+    /// The sender's headers, as the template has changed them.
+    pub headers: HeaderMap,
+    /// The new body. Without one, the sender's is sent.
+    pub body: Option<String>,
+}
+
+enum Body {
+    Json(Json),
+    Text(Text),
+}
+
+/// A destination's compiled `request`.
+pub struct RequestTemplate {
+    method: Option<Text>,
+    target: Target,
+    headers: Headers,
+    body: Option<Body>,
+    plan: Plan,
+    may_read_body: bool,
+}
+
+impl RequestTemplate {
+    /// Compiles a template. `sources` say where the variables `company` and `application` are found.
+    pub fn compile(source: TemplateSource<'_>, sources: &HubSources) -> Result<Self, TemplateError> {
+        let mut compiler = Compiler::default();
+        let method = source.method.map(|method| compile_method(method, &mut compiler)).transpose()?;
+        let target = Target::compile(source.path, &source.query, &mut compiler)?;
+        let headers = Headers::compile(source.headers, source.remove_headers, &mut compiler)?;
+        let body = match source.body {
+            Some(BodySource::Json(document)) => Some(Body::Json(Json::compile(document, &mut compiler)?)),
+            Some(BodySource::Text(text)) => Some(Body::Text(Text::compile("text", text, &mut compiler)?)),
+            None => None,
+        };
+        let plan = Plan::new(sources, std::iter::empty(), compiler.members);
+        Ok(Self { method, target, headers, body, plan, may_read_body: compiler.may_read_body })
+    }
+
+    /// The sources that the template was compiled with.
+    pub fn sources(&self) -> &HubSources {
+        &self.plan.sources
+    }
+
+    /// Whether just reading this body could take long enough to hold up other work on the same thread.
+    pub fn is_slow_to_read(&self, request: &Request<'_>) -> bool {
+        self.may_read_body && body::is_slow_to_read(request)
+    }
+
+    /// Makes the request for a message to the destination at `url`, unless the `allowance` ends first.
+    pub fn render(&self, url: &Url, message: Message<'_>, allowance: &Allowance<'_>) -> Result<Rendered, RenderError> {
+        let fields = Fields::new(message.request, &self.plan);
+        let receipt = Receipt { id: message.id, accepted_millis: message.accepted_millis };
+        let variables = Variables::new(&fields, allowance).with_receipt(receipt);
+        let rendering = Rendering { variables: &variables, meter: &Meter::new(allowance) };
+
+        let method = match &self.method {
+            Some(text) => known_method(&text.render(MAX_LINE_BYTES, &rendering)?)?,
+            None => Method::POST,
+        };
+        let url = self.target.render(url, message.request.target, &rendering)?;
+        let body = match &self.body {
+            Some(Body::Json(json)) => Some(json.render(&rendering)?),
+            Some(Body::Text(text)) => Some(text.render(MAX_BODY_BYTES, &rendering)?),
+            None => None,
+        };
+        let new_content_type = self.body.as_ref().map(Body::content_type);
+        let headers = self.headers.render(message.request.headers, new_content_type, &rendering)?;
+        Ok(Rendered { method, url, headers, body })
+    }
+}
+
+impl Body {
+    fn content_type(&self) -> HeaderValue {
+        HeaderValue::from_static(match self {
+            Self::Json(_) => "application/json",
+            Self::Text(_) => "text/plain; charset=utf-8",
+        })
+    }
+}
+
+fn compile_method(source: &str, compiler: &mut Compiler) -> Result<Text, TemplateError> {
+    let text = Text::compile("method", source, compiler)?;
+    if text.is_constant() {
+        known_method(source)?;
+    }
+    Ok(text)
+}
+
+fn known_method(name: &str) -> Result<Method, TemplateError> {
+    let method = METHODS.into_iter().find(|method| method == name);
+    method.ok_or_else(|| TemplateError::new("method", "must be POST, PUT, PATCH or DELETE"))
+}
