@@ -67,7 +67,7 @@ impl Meters {
 
     /// Counts an attempt. `lag` is the time since its message was accepted.
     pub(crate) fn attempt(&self, outcome: Outcome, took: Duration, lag: Duration) {
-        let (count, duration) = &self.attempts[outcome as usize];
+        let (count, duration) = &self.attempts[outcome.label_index()];
         count.inc();
         duration.observe(took.as_secs_f64());
         if outcome == Outcome::Success {

@@ -35,7 +35,7 @@ impl RecentAnswers {
         if outcome == Outcome::Offline {
             return;
         }
-        let rejections = u64::from(outcome == Outcome::Error);
+        let rejections = u64::from(outcome.is_error());
         match self.buckets.back_mut() {
             Some((opened, counts)) if now < *opened + BUCKET => {
                 counts.answers += 1;

@@ -202,10 +202,17 @@ impl Attempts {
         }
     }
 
-    /// A message that was to be sent is not wanted, and has made no request. The circuit learns nothing from it.
-    pub(super) fn withdrawn(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Verdict> {
+    /// A message that was to be sent is not wanted, and has made no request.
+    pub(super) fn unwanted(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Verdict> {
+        self.withdraw(id, claimed, context)?;
+        Some(Verdict::Finished(Move::Drop(Dropped::Unmatched)))
+    }
+
+    /// A message has started and made no request. The circuit learns nothing from it, and its turn as a probe or under
+    /// the rate limit is given back. Returns when it started, or nothing if it was not being sent.
+    fn withdraw(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Timestamp> {
         let message = claimed.get(id)?;
-        let Stage::Sending { is_probe, .. } = message.stage else { return None };
+        let Stage::Sending { started, is_probe } = message.stage else { return None };
         if is_probe {
             self.circuit.probe_ended();
         }
@@ -214,7 +221,23 @@ impl Attempts {
         }
         self.circuit.withdrawn(id);
         self.pacing.withdrawn(id);
-        Some(Verdict::Finished(Move::Drop(Dropped::Unmatched)))
+        Some(started)
+    }
+
+    /// No request could be made of a message.
+    fn unsent(&mut self, id: Id, attempt: Attempt, claimed: &Claimed, context: &Context) -> Option<Verdict> {
+        let started = self.withdraw(id, claimed, context)?;
+        self.recent.record(attempt.outcome, context.now);
+        let verdict = if claimed.get(id)?.gets_one_attempt(&context.rules) {
+            Verdict::Finished(Move::Drop(Dropped::NotDurable))
+        } else {
+            Verdict::Rejected(Rejection::new(started, &attempt))
+        };
+        // While the destination is offline, status must go on saying why.
+        if !self.circuit.is_doubted() {
+            self.last_failure = Some(Failure { at: context.now, attempt });
+        }
+        Some(verdict)
     }
 
     /// A request has ended. Returns nothing if its message was not being sent.
@@ -225,6 +248,9 @@ impl Attempts {
         claimed: &mut Claimed,
         context: &Context,
     ) -> Option<Verdict> {
+        if attempt.outcome == Outcome::Unsent {
+            return self.unsent(id, attempt, claimed, context);
+        }
         let message = claimed.get(id)?;
         let Stage::Sending { started, is_probe } = message.stage else { return None };
         let is_durable = !message.gets_one_attempt(&context.rules);
@@ -242,9 +268,7 @@ impl Attempts {
         let verdict = match attempt.outcome {
             Outcome::Success => return Some(Verdict::Finished(Move::Remove)),
             _ if !is_durable => Verdict::Finished(Move::Drop(Dropped::NotDurable)),
-            Outcome::Error => {
-                Verdict::Rejected(Rejection { started, status: attempt.status, excerpt: attempt.excerpt.clone() })
-            }
+            Outcome::Error | Outcome::Final | Outcome::Unsent => Verdict::Rejected(Rejection::new(started, &attempt)),
             Outcome::Offline => {
                 self.unanswered(id, &attempt, streak, claimed, context);
                 Verdict::Unanswered

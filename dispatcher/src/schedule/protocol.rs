@@ -58,15 +58,35 @@ pub(crate) enum Outcome {
     Offline,
     /// The destination rejected this message.
     Error,
+    /// The destination rejected this message for good, so it is given up at once. For a key that blocks, which is
+    /// never given up, this is like any other error.
+    Final,
+    /// No request could be made of this message, as when a template fails. That is an error for the message, and says
+    /// nothing about the destination.
+    Unsent,
 }
 
 impl Outcome {
-    /// The outcomes' names in metrics, logs and status.
+    /// The results' names in metrics, logs and status.
     pub(crate) const LABELS: [&str; 3] = ["success", "offline", "error"];
+
+    /// The place of this outcome's name in [`Self::LABELS`]. All kinds of error share one name.
+    pub(crate) fn label_index(self) -> usize {
+        match self {
+            Self::Success => 0,
+            Self::Offline => 1,
+            Self::Error | Self::Final | Self::Unsent => 2,
+        }
+    }
 
     /// This outcome's name.
     pub(crate) fn label(self) -> &'static str {
-        Self::LABELS[self as usize]
+        Self::LABELS[self.label_index()]
+    }
+
+    /// Whether the message is at fault.
+    pub(crate) fn is_error(self) -> bool {
+        matches!(self, Self::Error | Self::Final | Self::Unsent)
     }
 }
 

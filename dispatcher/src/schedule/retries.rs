@@ -12,7 +12,7 @@ use super::context::Context;
 use super::memory::Memory;
 use super::message::{Message, Move, Source};
 use super::poison::OfflineStreak;
-use super::protocol::{Action, Rules};
+use super::protocol::{Action, Attempt, Outcome, Rules};
 
 /// A stored time that differs from NATS's by more than this was taken from a wrong clock.
 const CLOCK_TOLERANCE: Duration = Duration::from_mins(1);
@@ -22,6 +22,15 @@ pub(super) struct Rejection {
     pub started: Timestamp,
     pub status: Option<u16>,
     pub excerpt: String,
+    /// The answer says that no retry can succeed.
+    pub is_final: bool,
+}
+
+impl Rejection {
+    pub(super) fn new(started: Timestamp, attempt: &Attempt) -> Self {
+        let is_final = attempt.outcome == Outcome::Final;
+        Self { started, status: attempt.status, excerpt: attempt.excerpt.clone(), is_final }
+    }
 }
 
 /// Adds an error to a message's history, and returns the move that it now owes.
@@ -37,7 +46,8 @@ pub(super) fn record_rejection(message: &mut Message, rejection: Rejection, cont
 
     let is_out_of_time = rejection.started.since(history.first_error) >= context.rules.retries.error_giveup;
     let blocks_its_key = message.key.is_some() && context.rules.block_on_giveup;
-    let owed = if is_out_of_time && !blocks_its_key { Move::DeadLetter(DeadReason::GaveUp) } else { Move::ToRetry };
+    let gives_up = (is_out_of_time || rejection.is_final) && !blocks_its_key;
+    let owed = if gives_up { Move::DeadLetter(DeadReason::GaveUp) } else { Move::ToRetry };
     message.notes.owed_move = Some(owed);
     message.notes.offline_streak = OfflineStreak::default();
     owed

@@ -113,7 +113,7 @@ impl Schedule {
                 self.follow(id, verdict);
             }
             Event::Unwanted(id) => {
-                let verdict = attempts.withdrawn(id, claimed, context);
+                let verdict = attempts.unwanted(id, claimed, context);
                 self.follow(id, verdict);
             }
             Event::Claimed(lane, stored) => self.take_claimed(lane, stored),

@@ -97,7 +97,15 @@ impl Ended {
                 millis = took.as_millis() as u64,
                 "attempt",
             );
-        } else if attempt.outcome == Outcome::Error {
+        } else if attempt.outcome == Outcome::Unsent {
+            warn!(
+                destination = worker.id(),
+                id = %self.envelope.id,
+                attempt = self.number,
+                cause,
+                "cannot make the request for a message",
+            );
+        } else if attempt.outcome.is_error() {
             warn!(
                 destination = worker.id(),
                 id = %self.envelope.id,

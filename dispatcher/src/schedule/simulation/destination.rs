@@ -26,16 +26,29 @@ pub struct Posted {
     pub sent_from: Queue,
     /// The destination's filters do not want it.
     pub unwanted: bool,
+    /// So many of its next attempts fail before a request is made.
+    pub local_failures: u32,
+    /// The destination has rejected it for good.
+    pub had_final_answer: bool,
     /// It has been delivered, has become a dead letter, or may be dropped.
     pub finished: bool,
     pub first_failure: Option<Timestamp>,
-    pub last_request: Option<Timestamp>,
+    pub last_attempt: Option<Timestamp>,
 }
 
 impl Posted {
     pub fn new(key: Option<Key>, lane: Lane) -> Self {
-        let sent_from = Queue::Queue;
-        Self { key, lane, sent_from, unwanted: false, finished: false, first_failure: None, last_request: None }
+        Self {
+            key,
+            lane,
+            sent_from: Queue::Queue,
+            unwanted: false,
+            local_failures: 0,
+            had_final_answer: false,
+            finished: false,
+            first_failure: None,
+            last_attempt: None,
+        }
     }
 }
 
@@ -76,14 +89,21 @@ impl Destination {
         self.posted[n].lane == Lane::Once && self.posted[n].sent_from == Queue::Queue && !rules.durable
     }
 
-    /// Checks a request for message `n`, and answers it.
+    /// Checks an attempt for message `n`, and gives its result.
     pub fn receive(&mut self, id: Id, n: usize, rules: &Rules, now: Timestamp) -> Attempt {
         self.check_limits(n, rules, now);
         self.check_order(n);
         assert!(self.allows_repeats || !self.posted[n].finished, "{n} was repeated");
-        let attempt = (self.script)(n, now);
+        self.in_flight.insert(id, n);
         let posted = &mut self.posted[n];
-        posted.last_request = Some(now);
+        posted.last_attempt = Some(now);
+        if posted.local_failures > 0 {
+            posted.local_failures -= 1;
+            posted.first_failure.get_or_insert(now);
+            return answer(Outcome::Unsent);
+        }
+        let attempt = (self.script)(n, now);
+        posted.had_final_answer |= attempt.outcome == Outcome::Final;
         if attempt.outcome == Outcome::Success {
             posted.finished = true;
             self.delivered.insert(n);
@@ -92,7 +112,6 @@ impl Destination {
         }
         self.requests.push((now, n));
         self.last_paced = Some(now);
-        self.in_flight.insert(id, n);
         attempt
     }
 

@@ -62,6 +62,7 @@ fn flaky(mut random: Rng) -> Script {
         let outcome = match random.u8(..10) {
             _ if is_down || n % 53 == 52 => Outcome::Offline,
             _ if n % 17 == 16 => Outcome::Error,
+            _ if n % 23 == 22 => Outcome::Final,
             0 => Outcome::Offline,
             1 => Outcome::Error,
             _ => Outcome::Success,
@@ -129,7 +130,11 @@ impl Run {
         let key = (self.keys > 0).then(|| self.random.u128(..self.keys));
         let is_large = self.has_large_bodies && self.random.u8(..3) == 0;
         self.world.post_sized(key, if is_large { self.random.usize(..LARGE_BODY) } else { 1 });
-        self.world.destination.posted.last_mut().unwrap().unwanted = self.random.u8(..20) == 0;
+        let posted = self.world.destination.posted.last_mut().unwrap();
+        posted.unwanted = self.random.u8(..20) == 0;
+        if self.random.u8(..15) == 0 {
+            posted.local_failures = self.random.u32(1..5);
+        }
     }
 
     /// Closes the schedule, waits until it is quiet, and has a new owner or a rebuilt worker carry on.

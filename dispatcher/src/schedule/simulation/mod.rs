@@ -7,8 +7,10 @@
 //! | `destination` | The receiver, which checks order and limits as each request comes |
 //! | `faults` | Seeded random runs. `WAYSTATION_SIMULATIONS` sets how many seeds each test tries |
 //! | `scenarios` | One behaviour at a time |
+//! | `errors` | The same, for final answers and for attempts that make no request |
 
 mod destination;
+mod errors;
 mod faults;
 mod nats;
 mod scenarios;

@@ -13,18 +13,18 @@ use super::world::{World, default_rules};
 use crate::schedule::protocol::{Attempt, Key, Outcome, Rules};
 use crate::schedule::summary::{AnswerCounts, Backlog, Obstacle, Predecessor};
 
-const SECOND: Duration = Duration::from_secs(1);
-const HOUR: Duration = Duration::from_hours(1);
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const HOUR: Duration = Duration::from_hours(1);
 
 /// A world whose destination answers by the message's number and the seconds since the start.
-fn world(rules: Rules, mut outcome: impl FnMut(usize, u64) -> Outcome + 'static) -> World {
+pub fn world(rules: Rules, mut outcome: impl FnMut(usize, u64) -> Outcome + 'static) -> World {
     let mut world = World::new(1, rules, Box::new(|_, _| answer(Outcome::Success)));
     let start = world.now;
     world.destination.script = Box::new(move |n, now| answer(outcome(n, now.since(start).as_secs())));
     world
 }
 
-fn post_many(world: &mut World, count: usize, key: Option<Key>) {
+pub fn post_many(world: &mut World, count: usize, key: Option<Key>) {
     for _ in 0..count {
         world.post(key);
     }
@@ -35,7 +35,7 @@ fn backlog(world: &World) -> Backlog {
 }
 
 /// A world with this many messages, whose destination has just gone offline.
-fn offline_world(rules: Rules, messages: usize) -> World {
+pub fn offline_world(rules: Rules, messages: usize) -> World {
     let mut world = world(rules, |_, _| Outcome::Offline);
     post_many(&mut world, messages, None);
     while world.schedule.is_online() {
@@ -46,7 +46,7 @@ fn offline_world(rules: Rules, messages: usize) -> World {
 }
 
 /// The milliseconds between one request and the next.
-fn gaps(world: &World) -> Vec<u128> {
+pub fn gaps(world: &World) -> Vec<u128> {
     world.destination.requests.windows(2).map(|pair| pair[1].0.since(pair[0].0).as_millis()).collect()
 }
 

@@ -361,8 +361,8 @@ impl World {
     fn copy(&mut self, original: MessageHandle, to: Queue, copy: Envelope) -> Settled {
         let posted = &mut self.destination.posted[number(&copy)];
         if copy.dead_reason() == DeadReason::GaveUp {
-            let tried_for = posted.last_request.unwrap().since(posted.first_failure.unwrap());
-            assert!(tried_for >= self.rules.retries.error_giveup, "gave up early");
+            let tried_for = posted.last_attempt.unwrap().since(posted.first_failure.unwrap());
+            assert!(posted.had_final_answer || tried_for >= self.rules.retries.error_giveup, "gave up early");
             assert!(!(copy.key.is_some() && self.rules.block_on_giveup), "gave up a key that blocks");
         }
         let settled = self.nats.copy(original, to, copy, self.now, &mut self.random);
@@ -373,6 +373,7 @@ impl World {
     fn remove(&mut self, handle: MessageHandle) {
         let Some(n) = self.nats.remove(handle) else { return };
         let posted = &self.destination.posted[n];
-        assert!(posted.finished || self.nats.has_in_retry(n), "{n} was lost");
+        let is_discarded = posted.had_final_answer && !self.rules.keep_dead_letters;
+        assert!(posted.finished || is_discarded || self.nats.has_in_retry(n), "{n} was lost");
     }
 }

@@ -1,0 +1,118 @@
+//! The two special kinds of error: a final answer, and an attempt that makes no request.
+
+use waystation_queue::DeadReason;
+use waystation_queue::metrics::Dropped;
+
+use super::nats::Room;
+use super::scenarios::{HOUR, SECOND, offline_world, post_many, world};
+use super::world::{World, default_rules};
+use crate::schedule::protocol::{Outcome, Rules};
+use crate::schedule::summary::AnswerCounts;
+
+/// A world whose destination rejects the first message for good, and takes the others.
+fn first_is_final(rules: Rules) -> World {
+    world(rules, |n, _| if n == 0 { Outcome::Final } else { Outcome::Success })
+}
+
+/// Posts messages of which no request can ever be made.
+fn post_unsendable(world: &mut World, count: usize) {
+    for _ in 0..count {
+        world.post(None);
+        world.destination.posted.last_mut().unwrap().local_failures = u32::MAX;
+    }
+}
+
+#[test]
+fn a_final_answer_makes_a_dead_letter_at_once_and_its_key_goes_on() {
+    for key in [None, Some(1)] {
+        let mut world = first_is_final(default_rules());
+        post_many(&mut world, 3, key);
+        world.run_for(SECOND);
+        assert_eq!(world.nats.dead[&0].dead_reason(), DeadReason::GaveUp);
+        assert_eq!((world.destination.requests.len(), world.nats.stored()), (3, (0, 0)));
+        assert_eq!(world.schedule.summary().carried.recent, AnswerCounts { answers: 3, rejections: 1 });
+    }
+}
+
+#[test]
+fn a_final_answer_does_not_open_a_key_that_blocks() {
+    let mut world = first_is_final(Rules { block_on_giveup: true, ..default_rules() });
+    post_many(&mut world, 3, Some(1));
+    world.run_for(HOUR * 1000);
+    assert!(world.nats.dead.is_empty() && world.destination.delivered.is_empty());
+    assert_eq!(world.nats.stored(), (0, 3));
+}
+
+#[test]
+fn a_final_answer_is_a_counted_drop_where_no_dead_letter_is_kept() {
+    let not_durable = Rules { durable: false, ..default_rules() };
+    let no_retention = Rules { keep_dead_letters: false, ..default_rules() };
+    for (rules, reason) in [(not_durable, Dropped::NotDurable), (no_retention, Dropped::GaveUp)] {
+        let mut world = first_is_final(rules);
+        world.post(None);
+        world.run_for(SECOND);
+        assert_eq!(world.counted_drops, [reason]);
+        assert_eq!((world.nats.dead.len(), world.nats.stored()), (0, (0, 0)));
+    }
+}
+
+#[test]
+fn a_final_answer_waits_in_the_retry_queue_while_the_dead_letters_are_full() {
+    let mut world = first_is_final(default_rules());
+    world.nats.room.dead = 0;
+    world.post(None);
+    world.run_for(SECOND);
+    assert_eq!(world.nats.stored(), (0, 1));
+    world.nats.room = Room::ENDLESS;
+    world.run_for(HOUR * 7);
+    assert_eq!((world.nats.dead.len(), world.nats.stored()), (1, (0, 0)));
+}
+
+#[test]
+fn an_unsent_message_is_retried_and_given_up_like_a_rejected_one() {
+    let mut world = world(default_rules(), |_, _| Outcome::Success);
+    post_unsendable(&mut world, 2);
+    world.run_for(SECOND);
+    assert_eq!(world.nats.stored(), (0, 2));
+    assert_eq!(world.schedule.summary().last_failure.unwrap().attempt.outcome, Outcome::Unsent);
+    assert_eq!(world.schedule.summary().carried.recent, AnswerCounts { answers: 2, rejections: 2 });
+
+    world.destination.posted[0].local_failures = 0;
+    world.run_for(HOUR * 24 * 8);
+    assert!(world.destination.delivered.contains(&0));
+    assert_eq!(world.nats.dead[&1].dead_reason(), DeadReason::GaveUp);
+}
+
+#[test]
+fn an_unsent_probe_does_not_bring_a_destination_back_and_another_message_takes_its_turn() {
+    let mut rules = default_rules();
+    rules.retries.error_retry = HOUR;
+    let mut world = offline_world(rules, 1);
+    world.run_for(SECOND * 600);
+    world.destination.requests.clear();
+    post_unsendable(&mut world, 20);
+    for _ in 0..120 {
+        world.run_for(SECOND);
+        assert!(!world.schedule.is_online());
+        assert_eq!(world.schedule.summary().last_failure.unwrap().attempt.outcome, Outcome::Offline);
+    }
+    assert_eq!((world.destination.requests.len(), world.nats.stored()), (2, (1, 20)));
+}
+
+#[test]
+fn an_unsent_message_uses_up_no_turn_of_the_rate_limit() {
+    let mut world = world(Rules { rate_limit: Some(0.1), ..default_rules() }, |_, _| Outcome::Success);
+    post_unsendable(&mut world, 20);
+    world.post(None);
+    world.run_for(SECOND * 2);
+    assert_eq!((world.destination.delivered.len(), world.nats.stored()), (1, (0, 20)));
+}
+
+#[test]
+fn an_unsent_copy_that_is_not_durable_is_dropped_and_counted() {
+    let mut world = world(Rules { durable: false, ..default_rules() }, |_, _| Outcome::Success);
+    post_unsendable(&mut world, 1);
+    world.run_for(SECOND);
+    assert_eq!(world.counted_drops, [Dropped::NotDurable]);
+    assert_eq!(world.nats.stored(), (0, 0));
+}
