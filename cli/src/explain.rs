@@ -1,4 +1,4 @@
-//! `explain`: which destinations would get a message, and by which rule.
+//! `explain`: which destinations would get a message, by which rule, and in what request.
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use waystation_crds::config::{self, DestinationConfig, Settings};
 use waystation_crds::text::printable;
+use waystation_dispatcher::preview;
 use waystation_operator::files::Checked;
+use waystation_queue::{Envelope, Message, Timestamp};
 use waystation_routing::budget::Allowance;
 use waystation_routing::{Entry, Request, Verdict, is_binary_cloud_event};
 
@@ -36,7 +38,7 @@ fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
     parsed.ok_or("write a header as 'Name: value'")
 }
 
-/// Prints the message's ids, each destination's verdict, and what else would happen to the message.
+/// Prints the message's ids, each destination's verdict, what else would happen to the message, and the requests.
 pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     let Checked { settings, destinations, .. } = checked(&args.files)?;
     let headers: HeaderMap = args.header.iter().cloned().collect();
@@ -48,13 +50,14 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
 
     let router = config::router(&settings, &destinations);
     let stored_headers = waystation_ingest::end_to_end(headers);
-    let fields = router.fields(Request {
+    let request = Request {
         method: "POST",
         headers: &stored_headers,
         target: &args.path,
         sender: args.sender.as_deref().unwrap_or_default(),
         body: body.as_deref().unwrap_or_default(),
-    });
+    };
+    let fields = router.fields(request);
     let verdicts = router.explain(&fields, &Allowance::until(&|| false))?;
     let rows: Vec<_> =
         destinations.iter().zip(&verdicts).map(|(destination, verdict)| row(destination, verdict)).collect();
@@ -66,6 +69,46 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     writeln!(out, "\n{}", crate::operate::table(&["DESTINATION", "GETS IT", "RULE"], rows))?;
     for note in notes {
         writeln!(out, "note: {note}")?;
+    }
+    let envelope = Envelope::new(&Message {
+        id: uuid::Uuid::now_v7(),
+        accepted: Timestamp::now(),
+        sender: request.sender,
+        idempotency_key: "",
+        target: request.target,
+        headers: request.headers,
+        body: request.body,
+    });
+    for (destination, verdict) in destinations.iter().zip(&verdicts) {
+        if verdict.matches() {
+            print_request(&mut out, destination, &envelope)?;
+        }
+    }
+    Ok(())
+}
+
+/// Prints the request that a destination would get, or why it would get none.
+fn print_request(out: &mut impl Write, destination: &DestinationConfig, envelope: &Envelope) -> std::io::Result<()> {
+    let id = printable(destination.id.as_str());
+    let request = match preview(destination, envelope) {
+        Ok(request) => request,
+        Err(error) => return writeln!(out, "\nNo request to {id}: {}", printable(&error.to_string())),
+    };
+    writeln!(out, "\nRequest to {id}:\n  {} {}", request.method, printable(&request.url))?;
+    let mut headers = Vec::from_iter(&request.headers);
+    headers.sort_by_key(|(name, _)| name.as_str());
+    for (name, value) in headers {
+        writeln!(out, "  {name}: {}", printable(&String::from_utf8_lossy(value.as_bytes())))?;
+    }
+    if request.body.is_empty() {
+        return Ok(());
+    }
+    writeln!(out)?;
+    if request.body == envelope.body() {
+        return writeln!(out, "  (the sender's body, unchanged)");
+    }
+    for line in String::from_utf8_lossy(&request.body).split_terminator('\n') {
+        writeln!(out, "  {}", printable(line))?;
     }
     Ok(())
 }

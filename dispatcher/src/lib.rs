@@ -24,5 +24,6 @@ mod schedule;
 mod watchdog;
 mod worker;
 
+pub use self::http::{Preview, PreviewError, preview};
 pub use options::{DELIVERY_LOG, Options};
 pub use ownership::run;

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName};
 use url::Url;
+use waystation_routing::template::RequestTemplate;
 use waystation_routing::{Entry, Filter, OrderingKey, Route, Router, Source, level};
 
 use super::filter::{self, Flaw};
+use super::headers::{fixed_headers, settable_header};
 use super::policy::{Retries, Storage, Tuning};
 use super::settings::Settings;
-use super::source;
+use super::statuses::Statuses;
 use super::values::{count, secret_ref, secret_refs, span};
-use crate::invalid::{compile_each, require};
+use super::{request, source};
+use crate::invalid::require;
 use crate::resource::{AuthSpec, DeletionPolicy, DestinationSpec, OnGiveup, Scheme, SecretRef, ServiceRef};
 use crate::{DestinationId, Invalid};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-const DEFAULT_OFFLINE_STATUSES: [u16; 8] = [404, 408, 429, 501, 502, 503, 504, 505];
 
 /// A destination's spec, merged with the settings. It does not implement `Debug`, since the URL may hold credentials.
 #[derive(Clone)]
@@ -32,14 +34,16 @@ pub struct DestinationConfig {
     pub suspend: bool,
     /// How long one attempt may take.
     pub timeout: Duration,
-    /// The statuses that mean that the destination is offline, and not that the message is at fault.
-    pub offline_statuses: Vec<u16>,
+    /// What each status of an answer means.
+    pub statuses: Statuses,
     /// The most requests a second, for the whole hub.
     pub rate_limit: Option<f64>,
     /// How messages are ordered, if they are.
     pub ordering: Option<Ordering>,
     /// What deleting the resource does to its messages.
     pub deletion_policy: DeletionPolicy,
+    /// How each message is reshaped. Without a template, it is posted as it came.
+    pub request: Option<Arc<RequestTemplate>>,
     /// The headers to set on every request.
     pub headers: HeaderMap,
     /// Whether header names are written as `Content-Type`, and not in lower case.
@@ -123,10 +127,7 @@ impl DestinationConfig {
             durable: spec.durable.unwrap_or(true),
             suspend: spec.suspend.unwrap_or(false),
             timeout: span("timeout", &spec.timeout, DEFAULT_TIMEOUT, timeouts)?,
-            offline_statuses: match &spec.offline_statuses {
-                Some(given) => compile_each("offlineStatuses", given, 300, |&status| offline_status(status))?,
-                None => DEFAULT_OFFLINE_STATUSES.into(),
-            },
+            statuses: Statuses::compile(spec)?,
             rate_limit: spec.rate_limit,
             ordering: match &spec.ordering {
                 Some(ordering) => Some(Ordering {
@@ -136,7 +137,8 @@ impl DestinationConfig {
                 None => None,
             },
             deletion_policy: spec.deletion_policy.unwrap_or(DeletionPolicy::Block),
-            headers: fixed_headers(spec)?,
+            request: request::compile(spec, &settings.sources).map_err(|invalid| invalid.under("request"))?,
+            headers: fixed_headers(&spec.headers)?,
             title_case_headers: spec.title_case_headers.unwrap_or(false),
             auth: spec.auth.as_ref().map(auth).transpose().map_err(|invalid| invalid.under("auth"))?,
             ca: spec.tls.ca_ref.as_ref().map(secret_ref).transpose().map_err(|invalid| invalid.under("tls.caRef"))?,
@@ -192,12 +194,11 @@ pub fn router(settings: &Settings, destinations: &[Arc<DestinationConfig>]) -> R
 
 /// A field counts even if it has its default value, since an older pod would not know its name.
 fn level_of_fields(spec: &DestinationSpec) -> u32 {
-    let has_new_field = spec.title_case_headers.is_some();
+    let has_new_field = spec.request.is_some()
+        || spec.success_statuses.is_some()
+        || spec.final_statuses.is_some()
+        || spec.title_case_headers.is_some();
     if has_new_field { level::SECOND_RELEASE } else { level::FIRST_RELEASE }
-}
-
-fn offline_status(status: i32) -> Result<u16, Invalid> {
-    Ok(count("", Some(status), 0, 300..=599)? as u16)
 }
 
 /// Parses a destination's URL. No error repeats the URL, which may hold credentials.
@@ -227,47 +228,6 @@ fn service_url(service: &ServiceRef, namespace: &str) -> Result<Url, Invalid> {
     let path = path.as_deref().unwrap_or("/");
     require(path.starts_with('/'), "path", "must start with /")?;
     http_url(&format!("{scheme}://{name}.{namespace}.svc:{port}{path}")).map_err(|cause| Invalid::new("", cause))
-}
-
-/// Whether a header describes one connection or one request's framing, and so is never passed on.
-pub fn is_hop_by_hop(name: &HeaderName) -> bool {
-    matches!(
-        name.as_str(),
-        "connection"
-            | "content-length"
-            | "expect"
-            | "keep-alive"
-            | "proxy-authenticate"
-            | "proxy-authorization"
-            | "proxy-connection"
-            | "te"
-            | "trailer"
-            | "transfer-encoding"
-            | "upgrade"
-    )
-}
-
-fn settable_header(field: &str, name: &str) -> Result<HeaderName, Invalid> {
-    let Ok(name) = name.parse::<HeaderName>() else { return Err(Invalid::new(field, "is not a header name")) };
-    let is_reserved = is_hop_by_hop(&name) || name == header::VIA || name.as_str().starts_with("waystation-");
-    require(!is_reserved, field, "is a header that only the hub may set")?;
-    Ok(name)
-}
-
-fn fixed_headers(spec: &DestinationSpec) -> Result<HeaderMap, Invalid> {
-    require(spec.headers.len() <= 32, "headers", "may have 32 entries")?;
-    let mut headers = HeaderMap::new();
-    for (name, value) in &spec.headers {
-        let field = format!("headers[{name:?}]");
-        let name = settable_header(&field, name)?;
-        require(name != header::AUTHORIZATION, &field, "would be stored in clear: use auth")?;
-        require(value.len() <= 4096, &field, "may have 4096 bytes")?;
-        let Ok(value) = HeaderValue::from_str(value) else {
-            return Err(Invalid::new(&field, "has a control character"));
-        };
-        require(headers.insert(name, value).is_none(), &field, "is given twice")?;
-    }
-    Ok(headers)
 }
 
 fn auth(spec: &AuthSpec) -> Result<Auth, Invalid> {

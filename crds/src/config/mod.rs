@@ -3,16 +3,21 @@
 mod destination;
 mod egress;
 mod filter;
+mod headers;
 mod policy;
+mod request;
 #[cfg(test)]
 mod routing_tests;
 mod settings;
 mod source;
+mod statuses;
 mod values;
 
 pub(crate) use destination::http_url;
-pub use destination::{Auth, DestinationConfig, Ordering, is_hop_by_hop, router};
+pub use destination::{Auth, DestinationConfig, Ordering, router};
 pub use egress::Egress;
 pub use filter::Flaw;
+pub use headers::is_hop_by_hop;
 pub use policy::{Retries, Storage, Tuning};
 pub use settings::{Settings, signing_key};
+pub use statuses::{Meaning, Statuses};

@@ -9,12 +9,15 @@ use crate::{Invalid, resource, size, timespan};
 
 /// What follows from leaving out each of these fields. A key with nothing under it counts as left out, which is
 /// seldom what was meant: its entries have usually been commented out. Any other list gets a general warning.
-const IF_LEFT_OUT: [(&str, &str); 13] = [
+const IF_LEFT_OUT: [(&str, &str); 16] = [
     ("spec.include", "every message is included"),
     ("spec.exclude", "no message is excluded"),
     ("applications", "every application of the company meets this entry"),
     ("spec.ordering", "messages are not ordered"),
     ("spec.ordering.key", "all messages share one key"),
+    ("spec.request", "messages are posted as they came"),
+    ("spec.request.json", "the sender's body is sent"),
+    ("spec.request.text", "the sender's body is sent"),
     ("spec.auth", "no credentials are sent"),
     ("spec.signing", "requests are not signed"),
     ("spec.tls", "the system's certificates are trusted, and no client certificate is sent"),
@@ -88,7 +91,11 @@ fn keeps_text(text: &str, to_kubectl: &Value, schema: &Value) -> bool {
     if !schema["type"].is_null() || schema.is_null() {
         return schema["type"] == "string";
     }
-    // Time spans and sizes are the fields without a type. `010` is ten as text, and eight to kubectl.
+    // Free-form JSON has neither a type nor a pattern, and is read as kubectl reads it.
+    if schema["pattern"].is_null() {
+        return false;
+    }
+    // Time spans and sizes are the other fields without a type. `010` is ten as text, and eight to kubectl.
     let is_valid = timespan::parse(text).is_ok() || size::parse(text).is_ok();
     is_valid && text.parse().ok() != to_kubectl.as_f64()
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::parts::HEADER_NAME;
-use super::{DestinationStatus, DispatcherSpec, FieldSource, SecretRef, Span, StorageSpec, is_default};
+use super::{DestinationStatus, DispatcherSpec, FieldSource, RequestSpec, SecretRef, Span, StorageSpec, is_default};
 
 /// Where to deliver, which messages, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +80,15 @@ pub struct DestinationSpec {
     #[schemars(length(max = 300), inner(range(min = 300, max = 599)))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offline_statuses: Option<Vec<i32>>,
+    /// Statuses that count as delivered, besides every 2xx. An example is the 409 of a receiver that has the message
+    /// already.
+    #[schemars(length(max = 300), inner(range(min = 200, max = 599)))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub success_statuses: Option<Vec<i32>>,
+    /// Statuses that make a dead letter at once, with no retry. Default: none.
+    #[schemars(length(max = 300), inner(range(min = 300, max = 599)))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_statuses: Option<Vec<i32>>,
     /// Requests a second, for the whole hub. Default: no limit.
     #[schemars(range(min = 0.001, max = 1_000_000))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +100,10 @@ pub struct DestinationSpec {
     /// `Purge` deletes them, and the dead letters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
+    /// Reshapes each message at delivery: its method, path, query, headers and body. In a template, `${…}` is a CEL
+    /// expression and `$${` is a literal `${`. Default: the message is posted as it came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestSpec>,
     /// Headers to set on every request, in place of the sender's. They are not secret: use `auth` for credentials.
     #[schemars(extend("maxProperties" = 32))]
     #[serde(default, skip_serializing_if = "is_default")]

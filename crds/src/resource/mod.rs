@@ -8,6 +8,7 @@
 mod destination;
 mod parts;
 mod reference;
+mod request;
 mod scalar;
 mod settings;
 mod status;
@@ -16,6 +17,7 @@ mod yaml;
 pub use destination::*;
 pub use parts::*;
 pub use reference::reference;
+pub use request::RequestSpec;
 pub use scalar::{Size, Span, SpanWithUnit};
 pub use settings::*;
 pub use status::*;

@@ -68,6 +68,7 @@ fn kind(field: &Value) -> String {
         Some("array") => format!("list of {}", kind(&field["items"])),
         Some(kind) => kind.into(),
         None if field["x-kubernetes-int-or-string"] == true => "size".into(),
+        None if field["pattern"].is_null() => "any JSON".into(),
         None => "time span".into(),
     }
 }

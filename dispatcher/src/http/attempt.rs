@@ -8,6 +8,7 @@ use http::HeaderName;
 use http::header::{LOCATION, RETRY_AFTER};
 use reqwest::Response;
 use tokio::time::timeout;
+use waystation_crds::config::{Meaning, Statuses};
 use waystation_crds::text::{clip, printable};
 use waystation_crds::timespan;
 use waystation_queue::History;
@@ -27,7 +28,7 @@ const MOST_KEPT: usize = 16 << 10;
 pub(super) struct Classifier {
     /// How long an attempt may wait for the head of its answer.
     pub timeout: Duration,
-    pub offline_statuses: Vec<u16>,
+    pub statuses: Statuses,
     pub secrets: Secrets,
 }
 
@@ -35,18 +36,19 @@ impl Classifier {
     /// Judges an answer by its status alone. The body only supplies the excerpt of a failure.
     pub(super) async fn answered(&self, mut response: Response) -> Attempt {
         let status = response.status().as_u16();
-        if response.status().is_success() {
+        let outcome = match self.statuses.meaning(status) {
+            Meaning::Success => Outcome::Success,
+            Meaning::Offline => Outcome::Offline,
+            Meaning::Error => Outcome::Error,
+            Meaning::Final => Outcome::Final,
+        };
+        if outcome == Outcome::Success {
             self.read_body(&mut response, 0).await;
-            return Attempt {
-                outcome: Outcome::Success,
-                status: Some(status),
-                excerpt: String::new(),
-                retry_after: None,
-            };
+            return Attempt { outcome, status: Some(status), excerpt: String::new(), retry_after: None };
         }
         let body = self.read_body(&mut response, MOST_KEPT).await;
         Attempt {
-            outcome: if self.offline_statuses.contains(&status) { Outcome::Offline } else { Outcome::Error },
+            outcome,
             status: Some(status),
             excerpt: self.excerpt(&describe_rejection(&response, &body)),
             retry_after: header(&response, RETRY_AFTER).and_then(|value| retry_after(&value, SystemTime::now())),
@@ -78,6 +80,11 @@ impl Classifier {
     /// An attempt with no answer, for the reason given.
     pub(super) fn unanswered(&self, cause: &str) -> Attempt {
         Attempt { outcome: Outcome::Offline, status: None, excerpt: self.excerpt(cause), retry_after: None }
+    }
+
+    /// No request could be made of the message, for the reason given.
+    pub(super) fn unsent(&self, cause: &str) -> Attempt {
+        Attempt { outcome: Outcome::Unsent, ..self.unanswered(cause) }
     }
 
     /// Reads the body within the limits, and returns its first `keep` bytes.

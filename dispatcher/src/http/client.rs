@@ -7,6 +7,7 @@ use waystation_queue::{Credentials, Envelope, Target};
 use super::attempt::{Classifier, describe_error};
 use super::auth::Secrets;
 use super::error::SetupError;
+use super::render::{Renderer, Share};
 use super::request::Template;
 use super::transport::Transport;
 use crate::Options;
@@ -22,24 +23,31 @@ pub(crate) struct Client {
     classifier: Classifier,
 }
 
+/// What one destination's clients pass on to each other.
+#[derive(Default)]
+pub(crate) struct Lasting {
+    share: Share,
+}
+
 struct Sender {
     template: Template,
+    renderer: Option<Renderer>,
     http: reqwest::Client,
 }
 
 impl Client {
-    pub(crate) fn new(target: &Target, egress: &Egress, options: &Options) -> Self {
+    pub(crate) fn new(target: &Target, egress: &Egress, options: &Options, lasting: &Lasting) -> Self {
         let config = &target.config;
         let mut secrets = Secrets::default();
         let sender = match &target.credentials {
             Ok(credentials) => {
                 secrets = Secrets::new(&config.url, credentials, options.proxy.as_ref());
-                Sender::new(target, credentials, egress, options).map_err(|error| describe_error(&error))
+                Sender::new(target, credentials, egress, options, lasting).map_err(|error| describe_error(&error))
             }
             Err(reason) => Err(reason.clone()),
         };
-        let offline_statuses = config.offline_statuses.clone();
-        Self { sender, classifier: Classifier { timeout: config.timeout, offline_statuses, secrets } }
+        let statuses = config.statuses.clone();
+        Self { sender, classifier: Classifier { timeout: config.timeout, statuses, secrets } }
     }
 
     /// Sends a message once. Attempts are numbered from 1. Dropping the future stops the request.
@@ -48,7 +56,15 @@ impl Client {
             Ok(sender) => sender,
             Err(cause) => return self.classifier.unanswered(cause),
         };
-        let answer = sender.http.execute(sender.template.request(envelope, attempt));
+        let content = match &sender.renderer {
+            None => sender.template.unchanged(envelope),
+            // The box keeps the future small for the destinations that have no template.
+            Some(renderer) => match Box::pin(renderer.render(envelope)).await {
+                Ok(content) => content,
+                Err(error) => return self.classifier.unsent(&error.to_string()),
+            },
+        };
+        let answer = sender.http.execute(sender.template.request(content, envelope, attempt));
         match timeout(self.classifier.timeout, answer).await {
             Ok(Ok(response)) => self.classifier.answered(response).await,
             Ok(Err(error)) => self.classifier.failed(&error),
@@ -58,7 +74,13 @@ impl Client {
 }
 
 impl Sender {
-    fn new(target: &Target, credentials: &Credentials, egress: &Egress, options: &Options) -> Result<Self, SetupError> {
+    fn new(
+        target: &Target,
+        credentials: &Credentials,
+        egress: &Egress,
+        options: &Options,
+        lasting: &Lasting,
+    ) -> Result<Self, SetupError> {
         let config = &target.config;
         let template = Template::new(&config.url, &config.headers, credentials)?;
         let transport = Transport {
@@ -70,6 +92,7 @@ impl Sender {
             handlers: config.tuning.handlers as usize,
         };
         let http = transport.build()?;
-        Ok(Self { template, http })
+        let renderer = config.request.clone().map(|request| Renderer::new(request, &template.url, &lasting.share));
+        Ok(Self { template, renderer, http })
     }
 }

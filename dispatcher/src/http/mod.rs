@@ -4,6 +4,8 @@
 //! |---|---|
 //! | `client` | A destination's [`Client`], which makes an attempt from the parts below |
 //! | `request` | The URL, headers and body that are sent |
+//! | `render` | Running a destination's `request` template, off the runtime's threads if it is costly |
+//! | `preview` | The request that a message would become, for `explain` |
 //! | `auth` | The destination's credentials, and keeping them out of what is shown |
 //! | `signing` | The Standard Webhooks signature |
 //! | `transport` | How reqwest is set up: connections, timeouts and the proxy |
@@ -16,9 +18,12 @@ mod auth;
 mod client;
 mod egress;
 mod error;
+mod preview;
+mod render;
 mod request;
 mod signing;
 mod tls;
 mod transport;
 
-pub(crate) use client::Client as Courier;
+pub(crate) use client::{Client as Courier, Lasting};
+pub use preview::{Preview, PreviewError, preview};

@@ -25,6 +25,15 @@ const SENDER: HeaderName = HeaderName::from_static("waystation-sender");
 /// How much of a body hyper is given at a time.
 const PIECE: usize = 64 << 10;
 
+/// What a message gives to its request: as it was posted, or as the destination's `request` has reshaped it.
+#[derive(Clone)]
+pub(super) struct Content {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
 /// What is the same in all requests to one destination.
 pub(super) struct Template {
     /// The URL with its query, but with no user or password.
@@ -49,22 +58,29 @@ impl Template {
         Ok(Self { url, headers, signer: Signer::new(&credentials.signing_keys) })
     }
 
+    /// The content of a message that is posted as it came.
+    pub(super) fn unchanged(&self, envelope: &Envelope) -> Content {
+        Content { method: Method::POST, url: self.url.clone(), headers: envelope.headers(), body: envelope.body() }
+    }
+
     /// The request for one attempt. Attempts are numbered from 1.
-    pub(super) fn request(&self, envelope: &Envelope, attempt: u32) -> reqwest::Request {
-        let mut request = reqwest::Request::new(Method::POST, self.url.clone());
-        *request.headers_mut() = self.headers_for(envelope, attempt);
-        *request.body_mut() = Some(reqwest::Body::wrap(Pieces { unsent: envelope.body() }));
+    pub(super) fn request(&self, mut content: Content, envelope: &Envelope, attempt: u32) -> reqwest::Request {
+        self.add_headers(&mut content, envelope, attempt);
+        let mut request = reqwest::Request::new(content.method, content.url);
+        *request.headers_mut() = content.headers;
+        *request.body_mut() = Some(reqwest::Body::wrap(Pieces { unsent: content.body }));
         request
     }
 
-    fn headers_for(&self, envelope: &Envelope, attempt: u32) -> HeaderMap {
-        let mut headers = envelope.headers();
+    /// Adds the destination's headers and the hub's own. The signature covers the body as it is sent.
+    pub(super) fn add_headers(&self, content: &mut Content, envelope: &Envelope, attempt: u32) {
+        let Content { headers, body, .. } = content;
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
         let id = id_header(envelope.id);
         if let Some(signer) = &self.signer {
-            signer.sign(&id, &envelope.body(), SystemTime::now(), &mut headers);
+            signer.sign(&id, body, SystemTime::now(), headers);
         }
         headers.insert(ATTEMPT, attempt.into());
         headers.insert(MESSAGE_ID, id);
@@ -76,10 +92,9 @@ impl Template {
             }
         }
         // hyper states no length for an empty body, and some receivers answer such a POST with 411.
-        if envelope.body().is_empty() {
+        if body.is_empty() {
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
         }
-        headers
     }
 }
 

@@ -157,7 +157,7 @@ mod tests {
         };
 
         let mut socket = tokio::select! {
-            answer = client.execute(template.request(&envelope, 1)) => panic!("nothing has answered: {answer:?}"),
+            answer = client.execute(template.request(template.unchanged(&envelope), &envelope, 1)) => panic!("nothing has answered: {answer:?}"),
             socket = first_byte => socket,
         };
 

@@ -45,7 +45,7 @@ impl Requests {
     pub(super) fn start(&mut self, id: Id, envelope: Envelope, number: u32, worker: &Worker, now: Timestamp) {
         let client = self.client.get_or_insert_with(|| {
             self.client_made_at = now;
-            Arc::new(Client::new(&worker.target, &worker.egress, &worker.pod.options))
+            Arc::new(Client::new(&worker.target, &worker.egress, &worker.pod.options, &worker.lasting))
         });
         let client = client.clone();
         self.under_way.push(Box::pin(async move {

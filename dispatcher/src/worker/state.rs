@@ -8,11 +8,13 @@ use tracing::warn;
 use waystation_crds::config::Egress;
 use waystation_queue::control::Listener;
 use waystation_queue::{Error, Lease, Report, Target, Timestamp};
+use waystation_routing::HubSources;
 
 use super::setup::{Configs, Setup};
 use super::status::Status;
 use super::wind_down::Directive;
 use crate::clock::Clock;
+use crate::http::Lasting;
 use crate::metrics::Meters;
 use crate::pod::Pod;
 use crate::reporter::keep_saving;
@@ -26,6 +28,7 @@ pub(super) struct Worker {
     pub configs: Configs,
     pub target: Arc<Target>,
     pub egress: Egress,
+    pub lasting: Lasting,
     pub schedule: Schedule,
     pub commands: Listener,
     pub meters: Meters,
@@ -65,6 +68,7 @@ impl Worker {
             configs,
             target,
             egress,
+            lasting: Lasting::default(),
             commands,
             clock,
             status,
@@ -84,6 +88,7 @@ impl Worker {
         let needs_new_client = egress_changed
             || target.entry.spec != self.target.entry.spec
             || target.credentials != self.target.credentials
+            || template_sources(&target) != template_sources(&self.target)
             || rules.handlers() != self.schedule.rules().handlers();
         let in_flight = self.schedule.configure(rules, now);
         // A destination that was denied may be allowed now.
@@ -127,4 +132,9 @@ impl Worker {
         }
         report
     }
+}
+
+/// Where the destination's template finds `company` and `application`. The settings decide that, and not its spec.
+fn template_sources(target: &Target) -> Option<&HubSources> {
+    target.config.request.as_ref().map(|template| template.sources())
 }

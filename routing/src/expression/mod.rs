@@ -83,7 +83,8 @@ impl Expression {
         // A thread of its own gives the parser its stack, and keeps a panic from taking other destinations down.
         let expression = std::thread::scope(|threads| {
             let builder = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES);
-            let parser = builder.spawn_scoped(threads, || Self::build(scope, source)).map_err(CompileError::NoThread)?;
+            let parser =
+                builder.spawn_scoped(threads, || Self::build(scope, source)).map_err(CompileError::NoThread)?;
             parser.join().unwrap_or(Err(CompileError::ParserPanicked))
         })?;
         let expression = Arc::new(expression);

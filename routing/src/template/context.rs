@@ -30,7 +30,8 @@ impl Compiler {
             return Err(TemplateError::new(field, format!("a request may have {MAX_EXPRESSIONS} expressions in all")));
         }
         let invalid = |cause: &str| TemplateError::new(field, format!("{} {cause}", quoted(source)));
-        let expression = Expression::compile_in(Scope::Template, source).map_err(|error| invalid(&error.to_string()))?;
+        let expression =
+            Expression::compile_in(Scope::Template, source).map_err(|error| invalid(&error.to_string()))?;
         if let Some(flaw) = expression.flaw() {
             return Err(invalid(flaw));
         }

@@ -39,7 +39,10 @@ pub(super) struct Member {
 enum Place<'a> {
     Root,
     /// The entry at this position of a list, or of an object if it has a name.
-    Entry { position: usize, name: Option<&'a str> },
+    Entry {
+        position: usize,
+        name: Option<&'a str>,
+    },
 }
 
 impl Place<'_> {
@@ -122,7 +125,11 @@ impl Json {
     }
 }
 
-fn write_list(elements: &[Json], output: &mut Output<'_>, rendering: &Rendering<'_, '_, '_>) -> Result<(), RenderError> {
+fn write_list(
+    elements: &[Json],
+    output: &mut Output<'_>,
+    rendering: &Rendering<'_, '_, '_>,
+) -> Result<(), RenderError> {
     output.literal("[").map_err(in_document)?;
     let mut position = 0;
     for element in elements {

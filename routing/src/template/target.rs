@@ -56,7 +56,10 @@ impl Target {
         for &(name, value) in parameters {
             let field = format!("query[{name:?}]");
             if name.is_empty() || name.contains("${") {
-                return Err(TemplateError::new(&field, "needs a fixed name, and only its value can have an expression"));
+                return Err(TemplateError::new(
+                    &field,
+                    "needs a fixed name, and only its value can have an expression",
+                ));
             }
             query.push((name.into(), Text::compile(&field, value, compiler)?));
         }
@@ -87,12 +90,21 @@ impl Target {
     }
 
     /// Adds the template's parameters and then the sender's, each unless an earlier source has its name.
-    fn append_query(&self, url: &mut Url, forwarded: &str, rendering: &Rendering<'_, '_, '_>) -> Result<(), RenderError> {
+    fn append_query(
+        &self,
+        url: &mut Url,
+        forwarded: &str,
+        rendering: &Rendering<'_, '_, '_>,
+    ) -> Result<(), RenderError> {
         let own_names: Vec<_> = url.query_pairs().map(|(name, _)| name.into_owned()).collect();
         let mut added = Vec::new();
         for (name, text) in self.query.iter().filter(|(name, _)| !own_names.contains(name)) {
             if let Some(value) = text.render_unless_absent(MAX_LINE_BYTES, rendering)? {
-                added.push(format!("{}={}", utf8_percent_encode(name, IN_VALUE), utf8_percent_encode(&value, IN_VALUE)));
+                added.push(format!(
+                    "{}={}",
+                    utf8_percent_encode(name, IN_VALUE),
+                    utf8_percent_encode(&value, IN_VALUE)
+                ));
             }
         }
         let taken_names = own_names.iter().chain(self.query.iter().map(|(name, _)| name));
@@ -123,7 +135,8 @@ fn compile_path(source: &str, compiler: &mut Compiler) -> Result<Text, TemplateE
         if let Part::Expression(expression) = part
             && let Some(result) = expression.result_unless_scalar()
         {
-            let cause = format!("{} gives {result}, and a path needs a string or a number", quoted(expression.source()));
+            let cause =
+                format!("{} gives {result}, and a path needs a string or a number", quoted(expression.source()));
             return Err(TemplateError::new("path", cause));
         }
     }

@@ -300,6 +300,16 @@ spec:
                 x-kubernetes-validations:
                 - message: all must be the list's only entry
                   rule: size(self) == 1 || !self.exists(e, has(e.all))
+              finalStatuses:
+                description: 'Statuses that make a dead letter at once, with no retry. Default: none.'
+                items:
+                  format: int32
+                  maximum: 599.0
+                  minimum: 300.0
+                  type: integer
+                maxItems: 300
+                nullable: true
+                type: array
               headers:
                 additionalProperties:
                   type: string
@@ -459,6 +469,70 @@ spec:
                 minimum: 0.001
                 nullable: true
                 type: number
+              request:
+                description: |-
+                  Reshapes each message at delivery: its method, path, query, headers and body. In a template, `${…}` is a CEL
+                  expression and `$${` is a literal `${`. Default: the message is posted as it came.
+                nullable: true
+                properties:
+                  forwardPath:
+                    description: |-
+                      When true, the path and the query that the sender used are appended to the URL, in place of `path`.
+                      Default: false.
+                    nullable: true
+                    type: boolean
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: Headers to set, in place of the sender's. Each value is a template.
+                    maxProperties: 32
+                    type: object
+                  json:
+                    description: A new JSON body. Each string in it is a template, and one that is exactly one expression keeps the value's type.
+                    x-kubernetes-preserve-unknown-fields: true
+                  method:
+                    description: '`POST`, `PUT`, `PATCH` or `DELETE`, or a template that gives one of them. Default: `POST`.'
+                    maxLength: 4096
+                    nullable: true
+                    type: string
+                  path:
+                    description: |-
+                      A template that is appended to the URL's path, such as `/items/${body.id}`. Each value is percent-encoded as
+                      one segment.
+                    maxLength: 4096
+                    nullable: true
+                    type: string
+                  query:
+                    additionalProperties:
+                      type: string
+                    description: Query parameters to add. Each value is a template. A parameter that the URL has keeps the URL's value.
+                    maxProperties: 32
+                    type: object
+                  removeHeaders:
+                    description: The sender's headers to leave out.
+                    items:
+                      maxLength: 256
+                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                      type: string
+                    maxItems: 32
+                    type: array
+                  stripPrefix:
+                    description: The segments to take off the start of a forwarded path, such as `/otel`.
+                    maxLength: 4096
+                    nullable: true
+                    pattern: ^/
+                    type: string
+                  text:
+                    description: A template for a new plain text body, in place of `json`.
+                    maxLength: 65536
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give only one of path and forwardPath
+                  rule: '!has(self.path) || !has(self.forwardPath) || !self.forwardPath'
+                - message: stripPrefix needs forwardPath
+                  rule: '!has(self.stripPrefix) || (has(self.forwardPath) && self.forwardPath)'
               serviceRef:
                 description: A Service in this namespace to post to, in place of `url`.
                 nullable: true
@@ -555,6 +629,18 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              successStatuses:
+                description: |-
+                  Statuses that count as delivered, besides every 2xx. An example is the 409 of a receiver that has the message
+                  already.
+                items:
+                  format: int32
+                  maximum: 599.0
+                  minimum: 200.0
+                  type: integer
+                maxItems: 300
+                nullable: true
+                type: array
               suspend:
                 description: 'When true, messages are queued and none is sent. Default: false.'
                 nullable: true

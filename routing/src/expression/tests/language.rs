@@ -3,6 +3,10 @@
 use proptest::prelude::*;
 
 use super::{assert_true, result};
+use cel::common::value::CowVal;
+
+use crate::budget::Meter;
+use crate::expression::AnyValue;
 use crate::expression::Variables;
 use crate::expression::environment::{EXTENDED, STANDARD};
 use crate::{CompileError, Expression};
@@ -98,7 +102,8 @@ proptest! {
         let headers = http::HeaderMap::new();
         let fields = router.fields(super::request(&headers, BODY));
         let allowance = router.ordinary_allowance();
-        let actual = expression.evaluate(&Variables::new(&fields, &allowance)).ok();
+        let copy = |value: &AnyValue| Ok(CowVal::Borrowed(value).into_owned());
+ let actual = expression.evaluate(&Variables::new(&fields, &allowance), &Meter::new(&allowance), copy).ok();
         prop_assert_eq!(actual, expected, "{}", source);
     }
 }

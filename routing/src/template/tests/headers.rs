@@ -10,7 +10,8 @@ fn names(headers: &HeaderMap) -> Vec<&str> {
 
 #[test]
 fn a_header_replaces_the_senders_and_may_be_in_any_script() {
-    let case = Case { headers: &[("x-kind", "a"), ("x-kind", "b")], body: r#"{"kind": " Malmö 語 "}"#, ..Case::default() };
+    let case =
+        Case { headers: &[("x-kind", "a"), ("x-kind", "b")], body: r#"{"kind": " Malmö 語 "}"#, ..Case::default() };
     let headers = case.render(header("x-kind", "${body.kind}")).unwrap().headers;
     assert_eq!(Vec::from_iter(headers.get_all("x-kind").iter().map(HeaderValue::as_bytes)), ["Malmö 語".as_bytes()]);
     assert!(case.render(header("x-kind", "${body.?absent}")).unwrap().headers.is_empty());
@@ -54,7 +55,8 @@ fn a_new_body_loses_what_described_the_old_one() {
 #[test]
 fn a_removed_header_can_still_be_read() {
     let case = Case { headers: &[("x-old", "1"), ("x-old", "2"), ("x-other", "3")], ..Case::default() };
-    let source = TemplateSource { remove_headers: vec!["X-Old".parse().unwrap()], ..header("x-new", "${headers['X-Old']}") };
+    let source =
+        TemplateSource { remove_headers: vec!["X-Old".parse().unwrap()], ..header("x-new", "${headers['X-Old']}") };
     let headers = case.render(source).unwrap().headers;
     assert_eq!(names(&headers), ["x-new", "x-other"]);
     assert_eq!(headers["x-new"], "1, 2");

@@ -46,7 +46,10 @@ fn an_allowance_interrupts_costly_work_and_large_output_but_no_ordinary_template
     for source in ["${body.list.all(a, body.list.all(b, a + b >= 0))}", &copies] {
         assert_eq!(within(text(source), Allowance::steps(10_000)), Some(RenderError::Interrupted));
         assert_eq!(within(text(source), Allowance::steps(2_000_000)), None);
-        assert_eq!(within(text(source), Allowance::steps(2_000_000).or_until(&|| true)), Some(RenderError::Interrupted));
+        assert_eq!(
+            within(text(source), Allowance::steps(2_000_000).or_until(&|| true)),
+            Some(RenderError::Interrupted)
+        );
     }
 }
 

@@ -34,8 +34,13 @@ impl Case<'_> {
         let template = RequestTemplate::compile(source, &HubSources::default()).unwrap();
         let parse = |(name, value): &(&str, &str)| (name.parse().unwrap(), value.parse().unwrap());
         let headers: HeaderMap = self.headers.iter().map(parse).collect();
-        let request =
-            Request { method: "POST", headers: &headers, target: self.target, sender: "shop", body: self.body.as_bytes() };
+        let request = Request {
+            method: "POST",
+            headers: &headers,
+            target: self.target,
+            sender: "shop",
+            body: self.body.as_bytes(),
+        };
         let message = Message { request, id: Uuid::from_u128(7), accepted_millis: 1_900_000_000_250 };
         template.render(&Url::parse(self.url).unwrap(), message, allowance)
     }

@@ -46,7 +46,8 @@ fn a_value_that_would_name_another_resource_is_an_error() {
         assert!(with_id("/items/${body.id}", &json!(id)).unwrap_err().contains("`..` segment"), "{id}");
     }
     assert!(with_id("/${body.id}${body.id}", &json!(".")).unwrap_err().contains("`..` segment"));
-    for (id, cause) in [(json!(""), "is empty"), (json!(null), "null"), (json!([1]), "a list"), (json!(1e30), "exact")] {
+    for (id, cause) in [(json!(""), "is empty"), (json!(null), "null"), (json!([1]), "a list"), (json!(1e30), "exact")]
+    {
         assert!(with_id("/items/${body.id}", &id).unwrap_err().contains(cause), "{id}");
     }
     assert!(with_id("/items/${body.?other}/parts", &json!(1)).unwrap_err().contains("is empty"));
