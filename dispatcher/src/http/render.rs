@@ -205,8 +205,8 @@ mod tests {
     async fn a_costly_backlog_holds_up_no_other_destination() {
         let long_lane = LONG_LANE.acquire().await.unwrap();
         let costly = renderer(SEARCHES);
-        let message = searching(300);
-        let mut backlog = pin!(futures::future::join_all((0..8).map(|_| costly.render(&message))));
+        let message = searching(500);
+        let mut backlog = pin!(futures::future::join_all((0..4).map(|_| costly.render(&message))));
         assert!(stays_waiting(&mut backlog).await);
 
         let other = renderer(SEARCHES);

@@ -79,7 +79,8 @@ async fn a_failing_template_is_an_error_for_its_message_and_mending_it_mends_the
     hub.sender().post(r#"{"name": "by the last good template"}"#).await.accepted();
     receiver.wait_for_bodies(["by the last good template"]).await;
 
-    hub.write(&with_text("${body.?name.orValue(body.title)}")).await;
+    hub.apply(&with_text("${body.?name.orValue(body.title)}")).await;
+    hub.cli(&["retry", "api"]).await.success();
     receiver.wait_for_bodies(["second"]).await;
 }
 

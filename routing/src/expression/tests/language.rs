@@ -1,14 +1,12 @@
 //! Operators, macros and errors.
 
+use cel::common::value::CowVal;
 use proptest::prelude::*;
 
 use super::{assert_true, result};
-use cel::common::value::CowVal;
-
 use crate::budget::Meter;
-use crate::expression::AnyValue;
-use crate::expression::Variables;
 use crate::expression::environment::{EXTENDED, STANDARD};
+use crate::expression::{AnyValue, Variables};
 use crate::{CompileError, Expression};
 
 #[test]
