@@ -11,15 +11,25 @@ use crate::{Invalid, timespan};
 /// A shorter interval acts as this one, so that a setting of 0 cannot make a worker spin.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 
+/// The delays after a message's first errors, where neither `errorRetry` nor `errorBackoff` is set.
+const DEFAULT_BACKOFF: [Duration; 4] =
+    [Duration::from_secs(5), Duration::from_mins(1), Duration::from_mins(10), Duration::from_hours(1)];
+
+/// The wait before the first probe, where `offlineRetry` is not set.
+const FIRST_PROBE_DELAY: Duration = Duration::from_secs(1);
+
 /// When failed attempts are repeated.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Retries {
     /// How often an offline destination is probed.
     pub offline_retry: Duration,
+    /// Whether the first probes come sooner than that, as they do unless the user has set `offlineRetry`.
+    pub probes_early: bool,
     /// How often a rejected message is retried, once `error_backoff` is used up.
     pub error_retry: Duration,
-    /// The delays after a message's first errors.
-    pub error_backoff: Vec<Duration>,
+    /// The delays after a message's first errors. With `None` they are the default ones, because the user has set
+    /// neither `errorRetry` nor `errorBackoff`.
+    pub error_backoff: Option<Vec<Duration>>,
     /// How long after its first error a message is given up.
     pub error_giveup: Duration,
 }
@@ -28,8 +38,9 @@ impl Default for Retries {
     fn default() -> Self {
         Self {
             offline_retry: Duration::from_secs(60),
+            probes_early: true,
             error_retry: Duration::from_hours(6),
-            error_backoff: Vec::new(),
+            error_backoff: None,
             error_giveup: Duration::from_hours(7 * 24),
         }
     }
@@ -49,9 +60,11 @@ impl Retries {
         let step = |step: &Span| Ok(parse_span("", &step.text(), ANY_SPAN)?.max(SHORTEST_INTERVAL));
         Ok(Self {
             offline_retry: span("offlineRetry", offline_retry, self.offline_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
+            probes_early: self.probes_early && offline_retry.is_none(),
             error_retry: span("errorRetry", error_retry, self.error_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
             error_backoff: match error_backoff {
-                Some(steps) => compile_each("errorBackoff", steps, Self::MOST_BACKOFF_STEPS, step)?,
+                Some(steps) => Some(compile_each("errorBackoff", steps, Self::MOST_BACKOFF_STEPS, step)?),
+                None if error_retry.is_some() => Some(self.error_backoff.clone().unwrap_or_default()),
                 None => self.error_backoff.clone(),
             },
             error_giveup: span("errorGiveup", error_giveup, self.error_giveup, ANY_SPAN)?,
@@ -60,7 +73,16 @@ impl Retries {
 
     /// How long a message waits after its `errors`th error.
     pub fn delay_after(&self, errors: u32) -> Duration {
-        self.error_backoff.get(errors.saturating_sub(1) as usize).copied().unwrap_or(self.error_retry)
+        let backoff = self.error_backoff.as_deref().unwrap_or(&DEFAULT_BACKOFF);
+        backoff.get(errors.saturating_sub(1) as usize).copied().unwrap_or(self.error_retry)
+    }
+
+    /// The wait before the `probe`th probe under `offlineProbe: Fixed`, counted from 1.
+    pub fn fixed_probe_delay(&self, probe: u32) -> Duration {
+        if !self.probes_early {
+            return self.offline_retry;
+        }
+        FIRST_PROBE_DELAY.saturating_mul(2_u32.saturating_pow(probe.saturating_sub(1))).min(self.offline_retry)
     }
 }
 
@@ -189,10 +211,10 @@ impl Tuning {
         (self.handlers * self.dispatch_list_multiplier).min(self.max_queue_size) as usize
     }
 
-    /// The wait before an offline destination's `attempt`th probe, counted from 1.
-    pub fn probe_delay(&self, offline_retry: Duration, attempt: u32) -> Duration {
+    /// The wait before an offline destination's `attempt`th probe, counted from 1. `Fixed` probing waits for `fixed`.
+    pub fn probe_delay(&self, fixed: Duration, attempt: u32) -> Duration {
         match self.offline_probe {
-            OfflineProbe::Fixed => offline_retry,
+            OfflineProbe::Fixed => fixed,
             OfflineProbe::Backoff => (self.scan_interval.saturating_mul(self.ping_rate) / 100)
                 .saturating_mul(attempt)
                 .clamp(SHORTEST_INTERVAL, self.max_ping_interval),
@@ -203,12 +225,47 @@ impl Tuning {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::{DestinationConfig, Settings};
 
     #[test]
     fn backoff_probes_grow_evenly_up_to_their_cap() {
         let tuning = Tuning { offline_probe: OfflineProbe::Backoff, ..Tuning::default() };
         let seconds = [1, 2, 3, u32::MAX].map(|n| tuning.probe_delay(Duration::ZERO, n).as_secs_f64());
         assert_eq!(seconds, [22.5, 45.0, 67.5, 3600.0]);
+    }
+
+    /// The retries of a destination with this spec, under these settings.
+    fn retries(settings: &str, destination: &str) -> Retries {
+        let settings = Settings::compile(&serde_yaml::from_str(&format!("{{{settings}}}")).unwrap()).unwrap();
+        let spec = serde_yaml::from_str(&format!("{{url: 'http://h', {destination}}}")).unwrap();
+        DestinationConfig::compile("shop", "d", &spec, &settings).unwrap().retries
+    }
+
+    #[test]
+    fn the_default_backoff_applies_only_where_neither_resource_sets_either_field() {
+        for (settings, destination, seconds) in [
+            ("", "", [5, 60, 600, 3600, 21_600]),
+            ("errorGiveup: 1d", "offlineRetry: 1s", [5, 60, 600, 3600, 21_600]),
+            ("errorRetry: 6h", "", [21_600; 5]),
+            ("", "errorRetry: 6h", [21_600; 5]),
+            ("errorBackoff: []", "", [21_600; 5]),
+            ("", "errorBackoff: [1]", [1, 21_600, 21_600, 21_600, 21_600]),
+            ("errorBackoff: [1]", "errorRetry: 9", [1, 9, 9, 9, 9]),
+            ("errorRetry: 9", "errorBackoff: [1]", [1, 9, 9, 9, 9]),
+        ] {
+            let retries = retries(settings, destination);
+            assert_eq!([1, 2, 3, 4, 5].map(|n| retries.delay_after(n).as_secs()), seconds, "{settings}; {destination}");
+        }
+    }
+
+    #[test]
+    fn probes_start_early_only_where_neither_resource_sets_offline_retry() {
+        for (settings, destination, seconds) in
+            [("", "", [1, 2, 32, 60, 60]), ("offlineRetry: 60s", "", [60; 5]), ("", "offlineRetry: 60s", [60; 5])]
+        {
+            let retries = retries(settings, destination);
+            assert_eq!([1, 2, 6, 7, u32::MAX].map(|n| retries.fixed_probe_delay(n).as_secs()), seconds);
+        }
     }
 
     #[test]

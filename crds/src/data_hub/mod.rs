@@ -7,12 +7,12 @@ mod tree;
 
 pub use tree::Problem;
 
-use crate::resource::{Destination, DispatchSettings, SETTINGS_NAME};
+use crate::resource::{Destination, DispatchSettings, SETTINGS_NAME, SettingsSpec};
 use importer::Importer;
 
 /// The resources that do what a `Dispatch.config` says.
 pub struct Import {
-    /// The settings, which are empty if the file has none.
+    /// The settings. They always state the retry schedule.
     pub settings: DispatchSettings,
     /// One resource for each `<destination>`, in the file's order.
     pub destinations: Vec<Destination>,
@@ -30,13 +30,33 @@ pub fn import(bytes: &[u8]) -> Result<Import, Vec<Problem>> {
         importer.problems.sort_by_key(|problem| problem.line);
         return Err(importer.problems);
     }
-    let settings = DispatchSettings::new(SETTINGS_NAME, importer.settings);
+    let settings = DispatchSettings::new(SETTINGS_NAME, with_default_schedule(importer.settings));
     Ok(Import { settings, destinations: importer.destinations })
+}
+
+/// Writes out the Data Hub's own schedule where the file leaves it unsaid, since Waystation's defaults retry sooner.
+fn with_default_schedule(mut settings: SettingsSpec) -> SettingsSpec {
+    settings.offline_retry.get_or_insert_with(|| "1m".into());
+    settings.error_retry.get_or_insert_with(|| "6h".into());
+    settings.error_giveup.get_or_insert_with(|| "7d".into());
+    settings
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Settings;
+
+    #[test]
+    fn an_imported_hub_keeps_its_schedule() {
+        for (config, first_retry) in [("<destinations/>", 21_600), ("<settings><errorRetry>9</errorRetry></settings>", 9)] {
+            let imported = import(config.as_bytes()).ok().unwrap();
+            let retries = Settings::compile(&imported.settings.spec).unwrap().retries;
+            assert_eq!(retries.delay_after(1).as_secs(), first_retry);
+            assert_eq!(retries.fixed_probe_delay(1).as_secs(), 60);
+            assert_eq!(retries.error_giveup.as_secs(), 7 * 24 * 3600);
+        }
+    }
 
     #[test]
     fn every_broken_rule_is_reported_with_its_line() {

@@ -25,13 +25,14 @@ use super::{DispatcherSpec, FieldSource, SecretRef, SettingsStatus, Size, Span, 
 )]
 #[serde(rename_all = "camelCase")]
 pub struct SettingsSpec {
-    /// How often an offline destination is probed. Default: 60s.
+    /// How often an offline destination is probed. Default: after 1s, 2s, 4s and so on, up to every 60s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offline_retry: Option<Span>,
     /// How often a rejected message is retried. Default: 6h.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_retry: Option<Span>,
-    /// Up to 8 earlier delays before `errorRetry` applies, such as `[5s, 1m, 10m]`. Default: none.
+    /// Up to 8 earlier delays before `errorRetry` applies, such as `[5s, 1m, 10m]`. Default: `[5s, 1m, 10m, 1h]`,
+    /// or none if `errorRetry` is set.
     #[schemars(length(max = 8))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_backoff: Option<Vec<Span>>,

@@ -1,5 +1,6 @@
 //! Which message is sent next, and what its result means.
 
+use http::StatusCode;
 use waystation_queue::Timestamp;
 use waystation_queue::metrics::Dropped;
 
@@ -14,6 +15,7 @@ use super::poison::{OfflineStreak, PoisonDetector};
 use super::protocol::{Action, Attempt, Id, Outcome, Rules};
 use super::retries::Rejection;
 use super::summary::{AnswerCounts, Failure, Predecessor};
+use super::throttle::Throttle;
 
 /// What a result means for its message.
 pub(super) enum Verdict {
@@ -29,7 +31,11 @@ pub(super) enum Verdict {
 pub(super) struct Attempts {
     circuit: Circuit,
     poison: PoisonDetector,
+    /// Keeps all requests to `rateLimit`.
     pacing: Pacing,
+    throttle: Throttle,
+    /// Keeps the requests for durable messages to the throttle's pace.
+    throttled_pacing: Pacing,
     recent: RecentAnswers,
     last_failure: Option<Failure>,
     /// Attempts since the bodies in memory were last dropped, for `memoryQueueRefreshRate`.
@@ -41,7 +47,9 @@ impl Attempts {
         let mut attempts = Self {
             circuit: Circuit::default(),
             poison: PoisonDetector::default(),
-            pacing: Pacing::new(rules, now),
+            pacing: Pacing::new(rules.rate_limit, now),
+            throttle: Throttle::default(),
+            throttled_pacing: Pacing::new(None, now),
             recent: RecentAnswers::default(),
             last_failure: None,
             since_refresh: 0,
@@ -72,12 +80,13 @@ impl Attempts {
 
     /// The rules have changed.
     pub(super) fn configure(&mut self, context: &Context) {
-        self.pacing.configure(&context.rules, context.now);
+        self.pacing.configure(context.rules.rate_limit, context.now);
     }
 
     /// Lets the next request go at once.
     pub(super) fn retry_now(&mut self) {
         self.circuit.retry_now();
+        self.throttle.forget();
     }
 
     /// The worker is rebuilt, and no result will come for any request that is under way.
@@ -105,6 +114,7 @@ impl Attempts {
         }
         if self.circuit.is_offline() && !was_offline {
             claimed.unload_idle();
+            self.throttle.forget();
         }
         if let Some(at) = self.recent.expire(context.now) {
             context.wake_at(at);
@@ -120,7 +130,7 @@ impl Attempts {
         while started < most && claimed.counts().attempts < context.rules.handlers() {
             let next = claimed.first_ready(ReadyList::Once).or_else(|| self.next_durable(claimed, context));
             let Some(id) = next else { return };
-            if let Some(until) = self.pacing.holds_until(&context.rules, context.now) {
+            if let Some(until) = self.pacing.holds_until(context.rules.rate_limit, context.now) {
                 context.wake_at(until);
                 return;
             }
@@ -138,13 +148,14 @@ impl Attempts {
         }
     }
 
-    /// The next durable message, if the circuit lets one go.
+    /// The next durable message, if the circuit and the throttle let one go.
     fn next_durable(&self, claimed: &mut Claimed, context: &mut Context) -> Option<Id> {
         let untried = claimed.first_ready(ReadyList::Untried);
         let tried = claimed.first_ready(ReadyList::Tried);
         // A trial says most about the destination if its message has not failed before.
         let next = if self.circuit.is_doubted() { untried.or(tried) } else { tried.or(untried) }?;
-        let allowed_at = self.circuit.next_request_at(&context.rules);
+        let paced_until = self.throttled_pacing.holds_until(self.throttle.pace(context.now), context.now);
+        let allowed_at = self.circuit.next_request_at(&context.rules).max(paced_until.unwrap_or_default());
         if allowed_at > context.now {
             context.wake_at(allowed_at);
             return None;
@@ -183,8 +194,9 @@ impl Attempts {
                 self.poison.first_attempt_started();
             }
             self.circuit.started(id, context.now);
+            self.throttled_pacing.started(id, self.throttle.pace(context.now), context.now);
         }
-        self.pacing.started(id, &context.rules, context.now);
+        self.pacing.started(id, context.rules.rate_limit, context.now);
         let is_probe = is_durable && self.circuit.is_offline();
         claimed.update(id, |message| {
             message.notes.history.attempts = number;
@@ -221,6 +233,7 @@ impl Attempts {
         }
         self.circuit.withdrawn(id);
         self.pacing.withdrawn(id);
+        self.throttled_pacing.withdrawn(id);
         Some(started)
     }
 
@@ -262,6 +275,7 @@ impl Attempts {
             attempt.outcome = self.judge(&attempt, &mut streak, context.now);
             if attempt.outcome != Outcome::Offline {
                 self.circuit.answered();
+                self.throttle.taken(started, context.now);
             }
         }
         self.recent.record(attempt.outcome, context.now);
@@ -271,6 +285,7 @@ impl Attempts {
             Outcome::Error | Outcome::Final | Outcome::Unsent => Verdict::Rejected(Rejection::new(started, &attempt)),
             Outcome::Offline => {
                 self.unanswered(id, &attempt, streak, claimed, context);
+                self.slow_down(started, &attempt, context);
                 Verdict::Unanswered
             }
         };
@@ -289,6 +304,16 @@ impl Attempts {
         self.poison.extend(streak, now);
         // With Retry-After the destination has said that the trouble is its own.
         if attempt.retry_after.is_none() && self.poison.blames(streak) { Outcome::Error } else { Outcome::Offline }
+    }
+
+    /// Tells the throttle of a 429. An offline destination is not paced, since its probes have their own schedule.
+    fn slow_down(&mut self, started: Timestamp, attempt: &Attempt, context: &Context) {
+        if self.circuit.is_offline() {
+            self.throttle.forget();
+        } else if attempt.status == Some(StatusCode::TOO_MANY_REQUESTS.as_u16()) {
+            let pause = attempt.retry_after.unwrap_or_default().min(context.rules.tuning.max_ping_interval);
+            self.throttle.refused(started, pause, context.now);
+        }
     }
 
     fn unanswered(

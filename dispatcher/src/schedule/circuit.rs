@@ -106,7 +106,8 @@ impl Circuit {
 
     /// The time between the last probe and the next.
     pub(super) fn probe_delay(&self, rules: &Rules) -> Duration {
-        rules.tuning.probe_delay(rules.retries.offline_retry, self.trials.count.saturating_add(1))
+        let probe = self.trials.count.saturating_add(1);
+        rules.tuning.probe_delay(rules.retries.fixed_probe_delay(probe), probe)
     }
 
     /// The earliest time for the next request.

@@ -17,7 +17,8 @@
 //! | `ordering` | which of a key's messages is next |
 //! | `circuit` | when a destination is offline, and when it is probed |
 //! | `poison` | whether a message is at fault for its offline results |
-//! | `pacing` | when the rate limit allows the next request |
+//! | `throttle` | what pace a destination takes, going by its 429s |
+//! | `pacing` | when the rate limit, or that pace, allows the next request |
 //! | `answers` | how many recent answers were rejections |
 //! | `memory` | which bodies fit in memory |
 //! | `claimed`, `counts` | nothing: they are the table of the messages that the worker has in hand |
@@ -60,6 +61,7 @@ mod scheduler;
 #[cfg(test)]
 mod simulation;
 mod summary;
+mod throttle;
 
 pub(crate) use protocol::{
     Action, Attempt, Cancellation, Event, Id, KeySearch, NoRoom, Outcome, Rules, Settled, Settlement,

@@ -85,9 +85,7 @@ fn an_unsent_message_is_retried_and_given_up_like_a_rejected_one() {
 
 #[test]
 fn an_unsent_probe_does_not_bring_a_destination_back_and_another_message_takes_its_turn() {
-    let mut rules = default_rules();
-    rules.retries.error_retry = HOUR;
-    let mut world = offline_world(rules, 1);
+    let mut world = offline_world(default_rules(), 1);
     world.run_for(SECOND * 600);
     world.destination.requests.clear();
     post_unsendable(&mut world, 20);

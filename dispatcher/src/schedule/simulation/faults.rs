@@ -51,12 +51,15 @@ fn shuffle_limits(rules: &mut Rules, random: &mut Rng) {
     rules.rate_limit = random.bool().then(|| random.u32(20..200).into());
     rules.retries.offline_retry = Duration::from_millis(random.u64(50..2000));
     rules.retries.error_retry = Duration::from_millis(random.u64(50..1000));
-    rules.retries.error_backoff = (0..random.usize(..9)).map(|_| Duration::from_millis(random.u64(50..300))).collect();
+    rules.retries.probes_early = random.bool();
+    let backoff = (0..random.usize(..9)).map(|_| Duration::from_millis(random.u64(50..300)));
+    rules.retries.error_backoff = Some(backoff.collect());
 }
 
 /// A destination that is down a quarter of the time, always fails some messages, and fails others by chance.
 fn flaky(mut random: Rng) -> Script {
     let asks_to_wait = random.bool();
+    let offline_status = pick(&mut random, &[429, 503]);
     Box::new(move |n, now: Timestamp| {
         let is_down = now.0 / 3_000_000 % 4 == 3;
         let outcome = match random.u8(..10) {
@@ -68,7 +71,8 @@ fn flaky(mut random: Rng) -> Script {
             _ => Outcome::Success,
         };
         let has_retry_after = asks_to_wait && outcome == Outcome::Offline && random.u8(..4) == 0;
-        Attempt { retry_after: has_retry_after.then(|| Duration::from_millis(random.u64(..1500))), ..answer(outcome) }
+        let retry_after = has_retry_after.then(|| Duration::from_millis(random.u64(..1500)));
+        Attempt { status: (outcome == Outcome::Offline).then_some(offline_status), retry_after, ..answer(outcome) }
     })
 }
 

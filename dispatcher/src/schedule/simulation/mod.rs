@@ -8,10 +8,12 @@
 //! | `faults` | Seeded random runs. `WAYSTATION_SIMULATIONS` sets how many seeds each test tries |
 //! | `scenarios` | One behaviour at a time |
 //! | `errors` | The same, for final answers and for attempts that make no request |
+//! | `patience` | The default schedules, and the rates that destinations with limits and outages get |
 
 mod destination;
 mod errors;
 mod faults;
 mod nats;
+mod patience;
 mod scenarios;
 mod world;

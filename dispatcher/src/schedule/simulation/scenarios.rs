@@ -9,7 +9,7 @@ use waystation_queue::{History, Queue, Timestamp};
 
 use super::destination::answer;
 use super::nats::Room;
-use super::world::{World, default_rules};
+use super::world::{World, fixed_rules};
 use crate::schedule::protocol::{Attempt, Key, Outcome, Rules};
 use crate::schedule::summary::{AnswerCounts, Backlog, Obstacle, Predecessor};
 
@@ -52,7 +52,7 @@ pub fn gaps(world: &World) -> Vec<u128> {
 
 #[test]
 fn a_rejected_message_is_retried_every_six_hours_for_seven_days() {
-    let mut world = world(default_rules(), |_, _| Outcome::Error);
+    let mut world = world(fixed_rules(), |_, _| Outcome::Error);
     world.post(None);
     world.run_for(HOUR * (7 * 24 - 1));
     assert_eq!((world.destination.requests.len(), world.nats.dead.len()), (28, 0));
@@ -63,7 +63,7 @@ fn a_rejected_message_is_retried_every_six_hours_for_seven_days() {
 
 #[test]
 fn a_new_retry_interval_applies_to_messages_that_already_wait() {
-    let mut world = world(default_rules(), |_, second| if second < 4 { Outcome::Error } else { Outcome::Success });
+    let mut world = world(fixed_rules(), |_, second| if second < 4 { Outcome::Error } else { Outcome::Success });
     world.post(None);
     world.run_for(SECOND * 10);
     world.configure(|rules| rules.retries.error_retry = SECOND * 20);
@@ -75,7 +75,7 @@ fn a_new_retry_interval_applies_to_messages_that_already_wait() {
 
 #[test]
 fn a_request_under_way_when_retries_are_made_due_is_due_too() {
-    let mut world = world(default_rules(), |_, _| Outcome::Error);
+    let mut world = world(fixed_rules(), |_, _| Outcome::Error);
     world.post(None);
     world.run_for(Duration::from_micros(50));
     world.configure(|rules| rules.retargeted.0 += 1);
@@ -87,7 +87,7 @@ fn a_request_under_way_when_retries_are_made_due_is_due_too() {
 fn a_retry_that_was_stored_by_a_wrong_clock_keeps_to_the_schedule_of_a_right_one() {
     const EIGHT_DAYS: i64 = 8 * 24 * 3600 * 1_000_000;
     for error in [-EIGHT_DAYS, EIGHT_DAYS] {
-        let mut world = world(default_rules(), |_, _| Outcome::Error);
+        let mut world = world(fixed_rules(), |_, _| Outcome::Error);
         let wrong_time = Timestamp(world.now.0.saturating_add_signed(error));
         let mut envelope = world.accept(None, 1);
         envelope.history = Some(History {
@@ -112,7 +112,7 @@ fn a_retry_that_was_stored_by_a_wrong_clock_keeps_to_the_schedule_of_a_right_one
 
 #[test]
 fn an_offline_destination_gets_one_probe_an_interval_and_each_is_another_message() {
-    let mut world = offline_world(default_rules(), 1000);
+    let mut world = offline_world(fixed_rules(), 1000);
     world.run_for(SECOND * 5);
     for _ in 0..10 {
         world.run_for(SECOND * 60);
@@ -130,7 +130,7 @@ fn an_offline_destination_gets_one_probe_an_interval_and_each_is_another_message
 #[test]
 fn probes_take_turns_with_one_handler_and_across_rebuilds() {
     for rebuilds in [false, true] {
-        let mut rules = default_rules();
+        let mut rules = fixed_rules();
         rules.tuning.handlers = 1;
         let mut world = offline_world(rules, 3);
         world.run_for(SECOND * 5);
@@ -148,7 +148,7 @@ fn probes_take_turns_with_one_handler_and_across_rebuilds() {
 #[test]
 fn fixed_probes_come_every_offline_retry_and_backoff_probes_wait_longer_each_time() {
     for (offline_probe, seconds) in [(OfflineProbe::Fixed, [60, 60, 60]), (OfflineProbe::Backoff, [140, 210, 280])] {
-        let mut rules = default_rules();
+        let mut rules = fixed_rules();
         rules.tuning.offline_probe = offline_probe;
         rules.tuning.scan_interval = SECOND * 10;
         rules.tuning.ping_rate = 700;
@@ -161,7 +161,7 @@ fn fixed_probes_come_every_offline_retry_and_backoff_probes_wait_longer_each_tim
 #[test]
 fn a_message_that_always_fails_cannot_keep_a_healthy_destination_offline() {
     for [poison_key, other_key] in [[None, None], [Some(1), Some(2)]] {
-        let mut rules = default_rules();
+        let mut rules = fixed_rules();
         rules.tuning.handlers = 1;
         rules.tuning.dispatch_list_multiplier = 1;
         let mut world = world(rules, |n, _| if n == 0 { Outcome::Offline } else { Outcome::Success });
@@ -177,7 +177,7 @@ fn a_message_that_always_fails_cannot_keep_a_healthy_destination_offline() {
 fn an_outage_is_never_blamed_on_a_message() {
     let is_down = |second| (1..3).contains(&(second % 10));
     let mut world =
-        world(default_rules(), move |_, second| if is_down(second) { Outcome::Offline } else { Outcome::Success });
+        world(fixed_rules(), move |_, second| if is_down(second) { Outcome::Offline } else { Outcome::Success });
     for _ in 0..2000 {
         world.post(None);
         world.run_for(SECOND / 50);
@@ -188,7 +188,7 @@ fn an_outage_is_never_blamed_on_a_message() {
 
 #[test]
 fn a_retry_after_outlasts_a_handover_and_is_no_outage() {
-    let mut world = world(default_rules(), |_, _| Outcome::Success);
+    let mut world = world(fixed_rules(), |_, _| Outcome::Success);
     let start = world.now;
     let busy = Attempt { retry_after: Some(SECOND * 100), ..answer(Outcome::Offline) };
     world.destination.script =
@@ -205,7 +205,7 @@ fn a_retry_after_outlasts_a_handover_and_is_no_outage() {
 
 #[test]
 fn an_unwanted_message_is_counted_and_uses_up_no_probe_and_no_turn_of_the_rate_limit() {
-    let mut world = world(Rules { rate_limit: Some(0.1), ..default_rules() }, |_, _| Outcome::Offline);
+    let mut world = world(Rules { rate_limit: Some(0.1), ..fixed_rules() }, |_, _| Outcome::Offline);
     world.post(None);
     while world.schedule.is_online() {
         world.run_for(SECOND);
@@ -224,7 +224,7 @@ fn an_unwanted_message_is_counted_and_uses_up_no_probe_and_no_turn_of_the_rate_l
 
 #[test]
 fn a_new_owner_that_knows_nothing_of_the_last_starts_with_one_request() {
-    let mut world = world(default_rules(), |_, _| Outcome::Success);
+    let mut world = world(fixed_rules(), |_, _| Outcome::Success);
     post_many(&mut world, 50, None);
     world.replace_owner(Predecessor::Unknown);
     world.run_for(Duration::from_micros(50));
@@ -235,7 +235,7 @@ fn a_new_owner_that_knows_nothing_of_the_last_starts_with_one_request() {
 
 #[test]
 fn a_blocked_key_holds_up_no_other_and_then_drains_in_order() {
-    let mut rules = Rules { block_on_giveup: true, ..default_rules() };
+    let mut rules = Rules { block_on_giveup: true, ..fixed_rules() };
     rules.tuning.max_queue_size = 10;
     rules.retries.error_retry = SECOND * 30;
     let mut world = world(rules, |n, second| if n == 0 && second < 20 { Outcome::Error } else { Outcome::Success });
@@ -262,7 +262,7 @@ fn the_limit_that_holds_a_message_up_is_the_one_reported() {
         }),
     ];
     for (obstacle, reach_limit) in cases {
-        let mut world = world(default_rules(), |_, _| Outcome::Error);
+        let mut world = world(fixed_rules(), |_, _| Outcome::Error);
         world.post(Some(1));
         world.run_for(SECOND);
         assert_eq!(backlog(&world).obstacle, None);
@@ -275,7 +275,7 @@ fn the_limit_that_holds_a_message_up_is_the_one_reported() {
 
 #[test]
 fn recent_answers_outlast_a_handover_and_fall_back_to_zero() {
-    let mut world = world(default_rules(), |n, _| if n < 3 { Outcome::Error } else { Outcome::Success });
+    let mut world = world(fixed_rules(), |n, _| if n < 3 { Outcome::Error } else { Outcome::Success });
     post_many(&mut world, 10, None);
     world.run_for(SECOND * 60);
     world.crash();
@@ -287,7 +287,7 @@ fn recent_answers_outlast_a_handover_and_fall_back_to_zero() {
 
 #[test]
 fn the_next_retry_is_the_earliest_and_stays_known_through_a_scan() {
-    let mut world = world(default_rules(), |_, _| Outcome::Error);
+    let mut world = world(fixed_rules(), |_, _| Outcome::Error);
     let hours_to_next_retry = |world: &World| backlog(world).next_retry.map(|at| at.since(world.now).as_secs() / 3600);
     for _ in 0..2 {
         world.post(None);

@@ -12,13 +12,19 @@ use waystation_queue::{Cursor, DeadReason, Envelope, Lane, Message, MessageHandl
 use super::destination::{Destination, Posted, Script};
 use super::nats::{Nats, number};
 use crate::budget::Budget;
-use crate::schedule::protocol::{Action, Event, Id, Key, Rules, Settled, Settlement};
+use crate::schedule::protocol::{Action, Event, Id, Key, Outcome, Rules, Settled, Settlement};
 use crate::schedule::scheduler::{InFlight, Schedule};
 use crate::schedule::summary::Predecessor;
 
 /// The pod's memory for bodies.
 pub const MEMORY: usize = 1 << 20;
 const PULL_EXPIRY: Duration = Duration::from_secs(5);
+
+/// The rules of a destination that sets `offlineRetry: 60s` and `errorRetry: 6h`.
+pub fn fixed_rules() -> Rules {
+    let retries = Retries { probes_early: false, error_backoff: Some(Vec::new()), ..Retries::default() };
+    Rules { retries, ..default_rules() }
+}
 
 /// The rules of a destination that sets nothing.
 pub fn default_rules() -> Rules {
@@ -66,6 +72,12 @@ pub struct World {
     pub loses_acknowledgements: bool,
     /// Pulls expire and some requests are slow. Runs of many days leave this off, to be quick.
     pub is_irregular: bool,
+    /// How much longer a request takes if the destination accepts it.
+    pub latency: Duration,
+    /// The other requests take that much longer too.
+    pub delays_refusals: bool,
+    /// Runs of many thousands of messages turn this off, to be quick. The destination still checks each request.
+    pub checks_invariants: bool,
     /// The reason of each drop that the schedule has counted.
     pub counted_drops: Vec<Dropped>,
     is_closed: bool,
@@ -91,6 +103,9 @@ impl World {
             budget,
             loses_acknowledgements: false,
             is_irregular: false,
+            latency: Duration::ZERO,
+            delays_refusals: false,
+            checks_invariants: true,
             counted_drops: Vec::new(),
             is_closed: false,
             consumers: Default::default(),
@@ -227,6 +242,9 @@ impl World {
     }
 
     fn check_invariants(&self) {
+        if !self.checks_invariants {
+            return;
+        }
         self.schedule.check_invariants();
         let (claimed, memory) = self.schedule.parts();
         for (id, message) in claimed.iter() {
@@ -253,7 +271,12 @@ impl World {
     fn later(&mut self, pending: Pending) {
         let is_request = matches!(pending, Pending::Answer(Event::Attempted(..)));
         let is_slow = is_request && self.is_irregular && self.random.u8(..50) == 0;
-        let delay = Duration::from_micros(self.random.u64(100..if is_slow { 500_000 } else { 3000 }));
+        let mut delay = Duration::from_micros(self.random.u64(100..if is_slow { 500_000 } else { 3000 }));
+        if let Pending::Answer(Event::Attempted(_, attempt)) = &pending
+            && (attempt.outcome == Outcome::Success || self.delays_refusals)
+        {
+            delay += self.latency;
+        }
         self.last_pending += 1;
         self.pending.insert((self.now + delay, self.last_pending), pending);
     }
