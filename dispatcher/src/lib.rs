@@ -14,6 +14,7 @@ mod budget;
 mod clock;
 mod http;
 mod metrics;
+mod no_proxy;
 mod options;
 mod ownership;
 mod pod;
@@ -24,5 +25,6 @@ mod schedule;
 mod watchdog;
 mod worker;
 
+pub use no_proxy::{InvalidNoProxy, NoProxy};
 pub use options::{DELIVERY_LOG, Options};
 pub use ownership::run;

@@ -193,7 +193,9 @@ pub fn router(settings: &Settings, destinations: &[Arc<DestinationConfig>]) -> R
 /// A field counts even if it has its default value, since an older pod would not know its name.
 fn level_of_fields(spec: &DestinationSpec) -> u32 {
     let has_new_field = spec.title_case_headers.is_some();
-    if has_new_field { level::SECOND_RELEASE } else { level::FIRST_RELEASE }
+    // The first release refuses a header value that is not ASCII.
+    let has_new_value = spec.headers.values().any(|value| !value.is_ascii());
+    if has_new_field || has_new_value { level::SECOND_RELEASE } else { level::FIRST_RELEASE }
 }
 
 fn offline_status(status: i32) -> Result<u16, Invalid> {
@@ -262,8 +264,9 @@ fn fixed_headers(spec: &DestinationSpec) -> Result<HeaderMap, Invalid> {
         let name = settable_header(&field, name)?;
         require(name != header::AUTHORIZATION, &field, "would be stored in clear: use auth")?;
         require(value.len() <= 4096, &field, "may have 4096 bytes")?;
-        let Ok(value) = HeaderValue::from_str(value) else {
-            return Err(Invalid::new(&field, "has a control character"));
+        // Text in any script is sent as UTF-8. HTTP/2 forbids spaces around a value.
+        let Ok(value) = HeaderValue::from_bytes(value.trim_matches([' ', '\t']).as_bytes()) else {
+            return Err(Invalid::new(&field, "has a line break or another control character"));
         };
         require(headers.insert(name, value).is_none(), &field, "is given twice")?;
     }

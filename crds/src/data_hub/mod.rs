@@ -49,7 +49,9 @@ mod tests {
 
     #[test]
     fn an_imported_hub_keeps_its_schedule() {
-        for (config, first_retry) in [("<destinations/>", 21_600), ("<settings><errorRetry>9</errorRetry></settings>", 9)] {
+        for (config, first_retry) in
+            [("<destinations/>", 21_600), ("<settings><errorRetry>9</errorRetry></settings>", 9)]
+        {
             let imported = import(config.as_bytes()).ok().unwrap();
             let retries = Settings::compile(&imported.settings.spec).unwrap().retries;
             assert_eq!(retries.delay_after(1).as_secs(), first_retry);

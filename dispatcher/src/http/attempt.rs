@@ -13,7 +13,7 @@ use waystation_crds::timespan;
 use waystation_queue::History;
 
 use super::auth::Secrets;
-use super::transport::connect_timeout;
+use super::no_answer::NoAnswer;
 use crate::schedule::{Attempt, Outcome};
 
 /// The most that is read of an answer's body. Reading a body to its end lets the connection be used again.
@@ -59,20 +59,8 @@ impl Classifier {
     }
 
     /// The request failed before an answer came.
-    pub(super) fn failed(&self, error: &reqwest::Error) -> Attempt {
-        if error.is_connect() && error.is_timeout() {
-            let limit = timespan::format(connect_timeout(self.timeout));
-            return self.unanswered(&format!("timeout: no connection within {limit}"));
-        }
-        if error.is_dns()
-            && let Some(cause) = causes(error).last()
-        {
-            return self.unanswered(&format!("dns error: {cause}"));
-        }
-        // The errors of TCP and the proxy say where they come from. Those of TLS are plain I/O errors.
-        let is_tls = error.is_connect() && causes(error).next().is_some_and(|cause| cause.is::<std::io::Error>());
-        let prefix = if is_tls { "TLS handshake failed: " } else { "" };
-        self.unanswered(&format!("{prefix}{}", describe_error(error)))
+    pub(super) fn failed(&self, error: &NoAnswer) -> Attempt {
+        Attempt { status: error.proxy_status, ..self.unanswered(&error.to_string()) }
     }
 
     /// An attempt with no answer, for the reason given.
@@ -115,7 +103,7 @@ pub(super) fn describe_error(error: &(dyn Error + 'static)) -> String {
 
 /// An error and its causes, without the client's own wrappers. Those say nothing of the cause, and reqwest's holds the
 /// URL with its query.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+pub(super) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
         .filter(|error| !error.is::<reqwest::Error>() && !error.is::<hyper_util::client::legacy::Error>())
 }

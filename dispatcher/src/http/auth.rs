@@ -34,9 +34,10 @@ pub(super) fn basic_login(url: &Url) -> Option<String> {
     (login != b":").then(|| format!("Basic {}", BASE64_STANDARD.encode(login)))
 }
 
-/// A header value that `Debug` hides, and that HTTP/2 keeps out of its compression tables.
+/// A header value that `Debug` hides, and that HTTP/2 keeps out of its compression tables. It may be in any
+/// script. HTTP/2 forbids spaces around it.
 pub(super) fn sensitive(value: &str) -> Result<HeaderValue, InvalidHeaderValue> {
-    let mut value = HeaderValue::try_from(value)?;
+    let mut value = HeaderValue::from_bytes(value.trim_ascii().as_bytes())?;
     value.set_sensitive(true);
     Ok(value)
 }

@@ -8,7 +8,7 @@ use super::attempt::{Classifier, describe_error};
 use super::auth::Secrets;
 use super::error::SetupError;
 use super::request::Template;
-use super::transport::Transport;
+use super::transport::{Connections, Transport};
 use crate::Options;
 use crate::schedule::Attempt;
 
@@ -24,7 +24,7 @@ pub(crate) struct Client {
 
 struct Sender {
     template: Template,
-    http: reqwest::Client,
+    http: Connections,
 }
 
 impl Client {
@@ -66,6 +66,7 @@ impl Sender {
             credentials,
             egress,
             proxy: options.proxy.as_ref(),
+            title_case_headers: config.title_case_headers,
             timeout: config.timeout,
             handlers: config.tuning.handlers as usize,
         };

@@ -13,6 +13,17 @@ pub(super) enum SetupError {
     Denied(#[from] Denied),
     #[error("cannot set up TLS")]
     Pem(#[from] rustls::pki_types::pem::Error),
+    #[error(
+        "the key in tls.clientCertificateRef cannot be used: give an RSA key of 2048 to 4096 bits, \
+         or a P-256, P-384 or Ed25519 key"
+    )]
+    ClientKey(#[source] rustls::Error),
+    #[error("the key in tls.clientCertificateRef is not that of its first certificate: put the hub's own one first")]
+    ClientKeyMismatch,
+    #[error("tls.caRef has a certificate that cannot be read: export it again, as PEM")]
+    Authority(#[source] rustls::Error),
+    #[error("cannot set up TLS")]
+    Verifier(#[from] rustls::client::VerifierBuilderError),
     #[error("cannot set up TLS")]
     Tls(#[from] rustls::Error),
     #[error("cannot set up TLS: no TLS provider is installed")]

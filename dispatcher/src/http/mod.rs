@@ -7,6 +7,8 @@
 //! | `auth` | The destination's credentials, and keeping them out of what is shown |
 //! | `signing` | The Standard Webhooks signature |
 //! | `transport` | How reqwest is set up: connections, timeouts and the proxy |
+//! | `proxy` | The forward proxy, and which answers are its own |
+//! | `no_answer`, `tls_advice` | Why a request got no answer, in plain words |
 //! | `egress` | Which addresses may be dialled |
 //! | `tls` | Which certificates are trusted and presented |
 //! | `attempt` | What an answer, or the lack of one, means |
@@ -16,9 +18,12 @@ mod auth;
 mod client;
 mod egress;
 mod error;
+mod no_answer;
+mod proxy;
 mod request;
 mod signing;
 mod tls;
+mod tls_advice;
 mod transport;
 
 pub(crate) use client::Client as Courier;

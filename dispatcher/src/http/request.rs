@@ -1,5 +1,6 @@
 //! The request that delivers a message: its URL, its headers and its body.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -9,6 +10,7 @@ use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use hyper::body::{Body, Frame, SizeHint};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use url::Url;
 use uuid::Uuid;
 use waystation_queue::{Credentials, Envelope};
@@ -68,9 +70,10 @@ impl Template {
         }
         headers.insert(ATTEMPT, attempt.into());
         headers.insert(MESSAGE_ID, id);
+        // A path that was posted with raw non-ASCII text is written as a URL should have it.
         for (name, text) in [(PATH, envelope.target()), (SENDER, envelope.sender())] {
             if !text.is_empty()
-                && let Ok(value) = HeaderValue::from_str(text)
+                && let Ok(value) = HeaderValue::from_str(&Cow::from(utf8_percent_encode(text, CONTROLS)))
             {
                 headers.insert(name, value);
             }

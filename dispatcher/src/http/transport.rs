@@ -2,18 +2,21 @@
 
 use std::time::Duration;
 
-use http::Uri;
 use http::header::HOST;
-use reqwest::{ClientBuilder, Proxy, redirect, retry};
+use reqwest::{ClientBuilder, Request, Response, redirect, retry};
 use url::Url;
 use waystation_crds::config::Egress;
 use waystation_queue::Credentials;
 
 use super::egress::{self, GuardedResolver};
 use super::error::SetupError;
+use super::no_answer::{NoAnswer, is_refused_tunnel};
+use super::proxy::Proxy;
 use super::request::Template;
-use super::{auth, tls};
+use super::tls;
 
+/// It is sent when the sender gave none.
+const USER_AGENT: &str = concat!("waystation/", env!("CARGO_PKG_VERSION"));
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may be silent before TCP, and HTTP/2 during a request, ask whether the receiver is there.
 const KEEPALIVE: Duration = Duration::from_secs(15);
@@ -30,6 +33,8 @@ pub(super) struct Transport<'a> {
     pub credentials: &'a Credentials,
     pub egress: &'a Egress,
     pub proxy: Option<&'a Url>,
+    /// Whether header names are written as `Content-Type`.
+    pub title_case_headers: bool,
     /// How long an attempt may wait for its answer.
     pub timeout: Duration,
     /// The most requests in flight.
@@ -38,14 +43,50 @@ pub(super) struct Transport<'a> {
 
 /// How long opening a connection may take. reqwest divides this among a name's addresses, so one that drops packets
 /// leaves time for the others.
-pub(super) fn connect_timeout(attempt_timeout: Duration) -> Duration {
+fn connect_timeout(attempt_timeout: Duration) -> Duration {
     attempt_timeout.min(CONNECT_TIMEOUT)
 }
 
+/// Makes requests to one host, and keeps its connections open between them.
+pub(super) struct Connections {
+    client: reqwest::Client,
+    proxy: Option<Proxy>,
+    connect_timeout: Duration,
+}
+
+impl Connections {
+    /// Sends a request, and returns the head of the receiver's answer. A refusal by the proxy is no such answer.
+    pub(super) async fn execute(&self, request: Request) -> Result<Response, NoAnswer> {
+        match (self.client.execute(request).await, &self.proxy) {
+            (Ok(response), Some(proxy)) if proxy.has_refused(response.status(), response.headers()) => {
+                Err(NoAnswer::refused_by_proxy(response.status()))
+            }
+            (Ok(response), _) => Ok(response),
+            (Err(error), Some(proxy)) => Err(Box::pin(self.failed_through(proxy, &error)).await),
+            (Err(error), None) => Err(NoAnswer::new(&error, self.connect_timeout)),
+        }
+    }
+
+    async fn failed_through(&self, proxy: &Proxy, error: &reqwest::Error) -> NoAnswer {
+        if is_refused_tunnel(error)
+            && let Ok(Ok(status)) = tokio::time::timeout(self.connect_timeout, proxy.answer_to_tunnel()).await
+            && !status.is_success()
+        {
+            return NoAnswer::refused_by_proxy(status);
+        }
+        NoAnswer::new(error, self.connect_timeout).through_proxy()
+    }
+}
+
 impl Transport<'_> {
-    pub(super) fn build(&self) -> Result<reqwest::Client, SetupError> {
+    pub(super) fn build(&self) -> Result<Connections, SetupError> {
         egress::check_literal(&self.request.url, self.egress)?;
-        Ok(self.builder()?.dns_resolver(GuardedResolver::new(self.egress, self.proxy)).build()?)
+        let mut builder = self.builder()?.dns_resolver(GuardedResolver::new(self.egress, self.proxy));
+        let proxy = self.proxy.map(|proxy| Proxy::new(proxy, &self.request.url)).transpose()?;
+        if let Some(proxy) = &proxy {
+            builder = builder.proxy(proxy.for_reqwest()?);
+        }
+        Ok(Connections { client: builder.build()?, proxy, connect_timeout: connect_timeout(self.timeout) })
     }
 
     fn builder(&self) -> Result<ClientBuilder, SetupError> {
@@ -58,6 +99,7 @@ impl Transport<'_> {
             .retry(retry::never())
             // This turns off HTTP_PROXY and the like.
             .no_proxy()
+            .user_agent(USER_AGENT)
             .tls_backend_preconfigured(self.tls()?)
             .connect_timeout(connect_timeout(self.timeout))
             .tcp_keepalive(KEEPALIVE)
@@ -72,8 +114,8 @@ impl Transport<'_> {
             .http2_keep_alive_timeout(longest_silence)
             .http2_max_header_list_size(HTTP2_ANSWER_BUFFER)
             .http2_initial_stream_window_size(HTTP2_ANSWER_BUFFER);
-        if let Some(url) = self.proxy {
-            builder = builder.proxy(proxy(url)?);
+        if self.title_case_headers {
+            builder = builder.http1_title_case_headers();
         }
         Ok(builder)
     }
@@ -84,22 +126,12 @@ impl Transport<'_> {
         }
         let mut config = tls::config(self.credentials)?;
         // HTTP/2 takes the host from the URL, and receivers ignore or refuse a `Host` header that differs from it.
-        if !self.request.headers.contains_key(HOST) {
+        // It also writes every header name in lower case.
+        if !self.request.headers.contains_key(HOST) && !self.title_case_headers {
             config.alpn_protocols.push(b"h2".into());
         }
         config.alpn_protocols.push(b"http/1.1".into());
         Ok(config)
-    }
-}
-
-fn proxy(url: &Url) -> Result<Proxy, SetupError> {
-    let origin = url.origin().ascii_serialization();
-    // reqwest silently goes around a proxy whose URL is not a valid `Uri`.
-    origin.parse::<Uri>()?;
-    let proxy = Proxy::all(origin)?;
-    match auth::basic_login(url) {
-        Some(login) => Ok(proxy.custom_http_auth(auth::sensitive(&login)?)),
-        None => Ok(proxy),
     }
 }
 
@@ -129,7 +161,16 @@ mod tests {
         let credentials = &Credentials::default();
         let request = Template::new(url, &HeaderMap::new(), credentials).unwrap();
         let egress = &Egress::default();
-        let builder = Transport { request: &request, credentials, egress, proxy: None, timeout, handlers: 1 }.builder();
+        let builder = Transport {
+            request: &request,
+            credentials,
+            egress,
+            proxy: None,
+            title_case_headers: false,
+            timeout,
+            handlers: 1,
+        }
+        .builder();
         (request, builder.unwrap())
     }
 
