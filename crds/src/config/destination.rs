@@ -198,7 +198,9 @@ fn level_of_fields(spec: &DestinationSpec) -> u32 {
         || spec.success_statuses.is_some()
         || spec.final_statuses.is_some()
         || spec.title_case_headers.is_some();
-    if has_new_field { level::SECOND_RELEASE } else { level::FIRST_RELEASE }
+    // The first release refuses a header value that is not ASCII.
+    let has_new_value = spec.headers.values().any(|value| !value.is_ascii());
+    if has_new_field || has_new_value { level::SECOND_RELEASE } else { level::FIRST_RELEASE }
 }
 
 /// Parses a destination's URL. No error repeats the URL, which may hold credentials.

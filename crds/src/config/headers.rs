@@ -48,8 +48,9 @@ pub(super) fn fixed_headers(given: &BTreeMap<String, String>) -> Result<HeaderMa
         let name = settable_header(&field, name)?;
         require(name != header::AUTHORIZATION, &field, "would be stored in clear: use auth")?;
         require(value.len() <= 4096, &field, "may have 4096 bytes")?;
-        let Ok(value) = HeaderValue::from_str(value) else {
-            return Err(Invalid::new(&field, "has a control character"));
+        // Text in any script is sent as UTF-8. HTTP/2 forbids spaces around a value.
+        let Ok(value) = HeaderValue::from_bytes(value.trim_matches([' ', '\t']).as_bytes()) else {
+            return Err(Invalid::new(&field, "has a line break or another control character"));
         };
         require(headers.insert(name, value).is_none(), &field, "is given twice")?;
     }

@@ -9,7 +9,7 @@ use super::auth::Secrets;
 use super::error::SetupError;
 use super::render::{Renderer, Share};
 use super::request::Template;
-use super::transport::Transport;
+use super::transport::{Connections, Transport};
 use crate::Options;
 use crate::schedule::Attempt;
 
@@ -32,7 +32,7 @@ pub(crate) struct Lasting {
 struct Sender {
     template: Template,
     renderer: Option<Renderer>,
-    http: reqwest::Client,
+    http: Connections,
 }
 
 impl Client {
@@ -88,6 +88,7 @@ impl Sender {
             credentials,
             egress,
             proxy: options.proxy.as_ref(),
+            title_case_headers: config.title_case_headers,
             timeout: config.timeout,
             handlers: config.tuning.handlers as usize,
         };
