@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::HeaderMap;
 use url::Url;
 use waystation_routing::template::RequestTemplate;
 use waystation_routing::{Entry, Filter, OrderingKey, Route, Router, Source, level};
 
+use super::address::{Address, has_login, http_url};
+use super::auth::{Auth, OAuth2};
 use super::filter::{self, Flaw};
-use super::headers::{fixed_headers, settable_header};
+use super::headers::fixed_headers;
 use super::policy::{Retries, Storage, Tuning};
 use super::settings::Settings;
 use super::statuses::Statuses;
-use super::values::{count, secret_ref, secret_refs, span};
+use super::values::{secret_ref, secret_refs, span};
 use super::{request, source};
 use crate::invalid::require;
-use crate::resource::{AuthSpec, DeletionPolicy, DestinationSpec, OnGiveup, Scheme, SecretRef, ServiceRef};
+use crate::resource::{DeletionPolicy, DestinationSpec, OnGiveup, SecretRef};
 use crate::{DestinationId, Invalid};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,8 +28,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct DestinationConfig {
     /// The name in logs, metrics and commands.
     pub id: DestinationId,
-    /// Where messages are posted. A `serviceRef` has been turned into its URL.
-    pub url: Url,
+    /// Where messages are sent.
+    pub address: Address,
     /// When false, each message gets one attempt, and a failure drops it.
     pub durable: bool,
     /// When true, messages are queued and none is sent.
@@ -82,17 +84,6 @@ impl Ordering {
     }
 }
 
-/// The credentials that are sent with each request.
-#[derive(Clone, Debug)]
-pub enum Auth {
-    /// `Authorization: Bearer`, with this token.
-    Bearer(SecretRef),
-    /// `Authorization: Basic`, with this user and password.
-    Basic(String, SecretRef),
-    /// This header, with the secret as its value.
-    Header(HeaderName, SecretRef),
-}
-
 impl DestinationConfig {
     /// The id of the resource called `name`.
     pub fn id_of(name: &str, spec: &DestinationSpec) -> Result<DestinationId, Invalid> {
@@ -108,22 +99,14 @@ impl DestinationConfig {
     }
 
     fn merge(id: DestinationId, namespace: &str, spec: &DestinationSpec, settings: &Settings) -> Result<Self, Invalid> {
-        let url = match (&spec.url, &spec.service_ref) {
-            (Some(url), None) => http_url(url).map_err(|cause| Invalid::new("url", cause))?,
-            (None, Some(service)) => service_url(service, namespace).map_err(|invalid| invalid.under("serviceRef"))?,
-            _ => return Err(Invalid::new("url", "give exactly one of url and serviceRef")),
-        };
-        let has_login = !url.username().is_empty() || url.password().is_some();
-        let sets_authorization = spec.auth.as_ref().is_some_and(|auth| auth.header.is_none());
-        require(!(has_login && sets_authorization), "auth", "cannot be combined with a user or password in url")?;
-        require(spec.tls == Default::default() || url.scheme() == "https", "tls", "needs an https destination")?;
+        let address = Address::compile(spec, namespace)?;
         require(spec.dispatcher.restart_period.is_none(), "dispatcher.restartPeriod", "belongs in DispatchSettings")?;
         let is_plausible = |rate: f64| (0.001..=1e6).contains(&rate);
         require(spec.rate_limit.is_none_or(is_plausible), "rateLimit", "must be from 0.001 to 1000000")?;
         let timeouts = Duration::from_millis(1)..=crate::timespan::MAX;
-        Ok(Self {
+        let config = Self {
             id,
-            url,
+            address,
             durable: spec.durable.unwrap_or(true),
             suspend: spec.suspend.unwrap_or(false),
             timeout: span("timeout", &spec.timeout, DEFAULT_TIMEOUT, timeouts)?,
@@ -140,7 +123,7 @@ impl DestinationConfig {
             request: request::compile(spec, &settings.sources).map_err(|invalid| invalid.under("request"))?,
             headers: fixed_headers(&spec.headers)?,
             title_case_headers: spec.title_case_headers.unwrap_or(false),
-            auth: spec.auth.as_ref().map(auth).transpose().map_err(|invalid| invalid.under("auth"))?,
+            auth: spec.auth.as_ref().map(Auth::compile).transpose().map_err(|invalid| invalid.under("auth"))?,
             ca: spec.tls.ca_ref.as_ref().map(secret_ref).transpose().map_err(|invalid| invalid.under("tls.caRef"))?,
             client_certificate: spec.tls.client_certificate_ref.as_ref().map(|reference| reference.name.clone()),
             signing: match &spec.signing {
@@ -157,7 +140,11 @@ impl DestinationConfig {
             tuning: settings.tuning.overridden(&spec.dispatcher)?,
             filter: Arc::new(filter::compile(spec)?),
             level_of_fields: level_of_fields(spec),
-        })
+        };
+        if let Some(url) = config.address.url() {
+            config.check_url(url)?;
+        }
+        Ok(config)
     }
 
     /// The filter's expressions that can never work.
@@ -181,9 +168,29 @@ impl DestinationConfig {
         Route { filter: self.filter.clone(), ordering_key: self.ordering.as_ref().map(key) }
     }
 
-    /// The URL without its user, password and query, which is all of it that may be shown or stored in clear.
-    pub fn public_url(&self) -> String {
-        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    /// The OAuth2 client, if the destination has one.
+    pub fn oauth2(&self) -> Option<&OAuth2> {
+        match &self.auth {
+            Some(Auth::OAuth2(client)) => Some(client),
+            _ => None,
+        }
+    }
+
+    /// Validates the URL that `urlSecretRef` holds. The error reads on from the entry's name, and never repeats it.
+    pub fn secret_url(&self, text: &str) -> Result<Url, String> {
+        let url = http_url(text)?;
+        self.check_url(&url).map_err(|invalid| format!("has a URL that does not fit spec.{invalid}"))?;
+        Ok(url)
+    }
+
+    /// Checks the fields that depend on the URL.
+    fn check_url(&self, url: &Url) -> Result<(), Invalid> {
+        let sets_authorization = !matches!(self.auth, None | Some(Auth::Header(..)));
+        require(!(has_login(url) && sets_authorization), "auth", "cannot be combined with a user or password in url")?;
+        let has_tls = self.ca.is_some() || self.client_certificate.is_some();
+        let token_url = self.oauth2().map(|client| &client.token_url);
+        let uses_tls = token_url.into_iter().chain([url]).any(|url| url.scheme() == "https");
+        require(!has_tls || uses_tls, "tls", "needs an https destination")
     }
 }
 
@@ -195,56 +202,14 @@ pub fn router(settings: &Settings, destinations: &[Arc<DestinationConfig>]) -> R
 /// A field counts even if it has its default value, since an older pod would not know its name.
 fn level_of_fields(spec: &DestinationSpec) -> u32 {
     let has_new_field = spec.request.is_some()
+        || spec.url_secret_ref.is_some()
+        || spec.auth.as_ref().is_some_and(|auth| auth.oauth2.is_some())
         || spec.success_statuses.is_some()
         || spec.final_statuses.is_some()
         || spec.title_case_headers.is_some();
     // The first release refuses a header value that is not ASCII.
     let has_new_value = spec.headers.values().any(|value| !value.is_ascii());
     if has_new_field || has_new_value { level::SECOND_RELEASE } else { level::FIRST_RELEASE }
-}
-
-/// Parses a destination's URL. No error repeats the URL, which may hold credentials.
-pub(crate) fn http_url(text: &str) -> Result<Url, String> {
-    let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
-    if !matches!(scheme.as_deref(), Some("http" | "https")) {
-        return Err("must start with http:// or https://".into());
-    }
-    let url = Url::parse(text).map_err(|error| format!("is not a URL: {error}"))?;
-    // The pods read the URL again in its encoded form, so that is the form that must fit.
-    if url.as_str().len() > 2048 {
-        return Err("may have 2048 characters, once it is percent-encoded".into());
-    }
-    url.as_str().parse::<http::Uri>().map_err(|error| format!("is not a URL: {error}"))?;
-    Ok(url)
-}
-
-fn service_url(service: &ServiceRef, namespace: &str) -> Result<Url, Invalid> {
-    let ServiceRef { name, port, path, scheme } = service;
-    let is_label = (1..=63).contains(&name.len()) && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    require(is_label, "name", format_args!("{name:?} is not a Service's name"))?;
-    let (scheme, default_port) = match scheme {
-        Some(Scheme::Https) => ("https", 443),
-        Some(Scheme::Http) | None => ("http", 80),
-    };
-    let port = count("port", *port, default_port, 1..=65535)?;
-    let path = path.as_deref().unwrap_or("/");
-    require(path.starts_with('/'), "path", "must start with /")?;
-    http_url(&format!("{scheme}://{name}.{namespace}.svc:{port}{path}")).map_err(|cause| Invalid::new("", cause))
-}
-
-fn auth(spec: &AuthSpec) -> Result<Auth, Invalid> {
-    let secret = |kind: &str, given| secret_ref(given).map_err(|invalid| invalid.under(format!("{kind}.secretRef")));
-    match (&spec.bearer, &spec.basic, &spec.header) {
-        (Some(bearer), None, None) => Ok(Auth::Bearer(secret("bearer", &bearer.secret_ref)?)),
-        (None, Some(basic), None) => {
-            require(!basic.username.contains(':'), "basic.username", "must not contain a colon")?;
-            Ok(Auth::Basic(basic.username.clone(), secret("basic", &basic.secret_ref)?))
-        }
-        (None, None, Some(header)) => {
-            Ok(Auth::Header(settable_header("header.name", &header.name)?, secret("header", &header.secret_ref)?))
-        }
-        _ => Err(Invalid::new("", "give exactly one of bearer, basic and header")),
-    }
 }
 
 #[cfg(test)]
@@ -257,14 +222,43 @@ mod tests {
 
     #[test]
     fn a_service_is_addressed_in_the_destinations_namespace() {
-        let url = |yaml| compile(yaml).unwrap().url.to_string();
+        let url = |yaml| compile(yaml).unwrap().address.url().unwrap().to_string();
         assert_eq!(url("serviceRef: {name: a}"), "http://a.shop.svc/");
         assert_eq!(url("serviceRef: {name: a, port: 8443, scheme: https, path: /in}"), "https://a.shop.svc:8443/in");
     }
 
     #[test]
     fn the_public_url_has_no_credentials() {
-        assert_eq!(compile("url: 'https://u:p@h:1/in?token=t#f'").unwrap().public_url(), "https://h:1/in");
+        let config = compile("url: 'https://u:p@h:1/in?token=t#f'").unwrap();
+        assert_eq!(crate::config::public_url(config.address.url().unwrap()), "https://h:1/in");
+    }
+
+    #[test]
+    fn every_field_that_the_first_release_lacks_raises_the_level() {
+        assert_eq!(compile("url: http://h").unwrap().feature_level(), level::FIRST_RELEASE);
+        for yaml in [
+            "urlSecretRef: {name: a, key: b}",
+            "url: http://h\nrequest: {}",
+            "url: http://h\nsuccessStatuses: []",
+            "url: http://h\nfinalStatuses: [400]",
+            "url: http://h\ntitleCaseHeaders: false",
+            "url: http://h\nauth: {oauth2: {tokenUrl: 'http://t', clientId: c, secretRef: {name: a, key: b}}}",
+        ] {
+            assert_eq!(compile(yaml).unwrap().feature_level(), level::SECOND_RELEASE, "{yaml}");
+        }
+    }
+
+    #[test]
+    fn a_secret_url_must_fit_the_other_fields() {
+        let secret = "{name: a, key: b}";
+        let config = compile(&format!(
+            "{{urlSecretRef: {secret}, tls: {{caRef: {secret}}}, auth: {{bearer: {{secretRef: {secret}}}}}}}"
+        ));
+        let error = |url| config.as_ref().unwrap().secret_url(url).err();
+        assert_eq!(error("https://h/hunter2"), None);
+        assert_eq!(error("hunter2").unwrap(), "must start with http:// or https://");
+        assert!(error("http://h/hunter2").unwrap().ends_with("spec.tls: needs an https destination"));
+        assert!(error("https://u:hunter2@h").unwrap().contains("spec.auth: cannot be combined"));
     }
 
     #[test]
@@ -285,6 +279,7 @@ mod tests {
             ("headers: {Via: x}", "spec.headers[\"Via\"]"),
             ("ordering: {key: [{json: a}]}", "spec.ordering.key[0].json"),
             ("auth: {}", "spec.auth"),
+            ("urlSecretRef: {name: a, key: b}", "spec.url"),
         ] {
             assert_eq!(compile(&format!("url: http://h\n{yaml}")).err().unwrap().field, field);
         }

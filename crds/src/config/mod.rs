@@ -1,5 +1,7 @@
 //! Validated config. One fallible step makes each of these types from a resource, and nothing after it can be invalid.
 
+mod address;
+mod auth;
 mod destination;
 mod egress;
 mod filter;
@@ -13,8 +15,10 @@ mod source;
 mod statuses;
 mod values;
 
-pub(crate) use destination::http_url;
-pub use destination::{Auth, DestinationConfig, Ordering, router};
+pub(crate) use address::http_url;
+pub use address::{Address, public_url};
+pub use auth::{Auth, OAuth2};
+pub use destination::{DestinationConfig, Ordering, router};
 pub use egress::Egress;
 pub use filter::Flaw;
 pub use headers::is_hop_by_hop;

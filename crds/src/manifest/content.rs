@@ -13,7 +13,7 @@ use crate::invalid::require;
 const TOP_LEVEL_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 
 /// The parts of a spec that refer to Secrets. A wrong value there may be the secret itself, so no error repeats it.
-const CREDENTIAL_FIELDS: [&str; 4] = ["auth", "signing", "tls", "ingest.senders"];
+const CREDENTIAL_FIELDS: [&str; 5] = ["auth", "urlSecretRef", "signing", "tls", "ingest.senders"];
 
 /// The entries of a Secret.
 pub type SecretData = BTreeMap<String, Vec<u8>>;

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::parts::HEADER_NAME;
-use super::{DestinationStatus, DispatcherSpec, FieldSource, RequestSpec, SecretRef, Span, StorageSpec, is_default};
+use super::{
+    DestinationStatus, DispatcherSpec, FieldSource, OAuth2Auth, RequestSpec, SecretRef, Span, StorageSpec, is_default,
+};
 
 /// Where to deliver, which messages, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +34,10 @@ use super::{DestinationStatus, DispatcherSpec, FieldSource, RequestSpec, SecretR
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.url) != has(self.serviceRef)", "message": "give exactly one of url and serviceRef"},
+    {
+        "rule": "[has(self.url), has(self.serviceRef), has(self.urlSecretRef)].exists_one(x, x)",
+        "message": "give exactly one of url and serviceRef, or else urlSecretRef",
+    },
     {
         "rule": "has(self.id) == has(oldSelf.id) && (!has(self.id) || self.id == oldSelf.id)",
         "message": "id cannot be changed: create a new Destination instead",
@@ -58,6 +63,10 @@ pub struct DestinationSpec {
     /// A Service in this namespace to post to, in place of `url`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_ref: Option<ServiceRef>,
+    /// The entry of a Secret that holds the URL, in place of `url`. It is for a URL that is a credential, such as a Slack
+    /// webhook's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url_secret_ref: Option<SecretRef>,
     /// When false, each message gets one attempt, and a failure drops it. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub durable: Option<bool>,
@@ -235,12 +244,12 @@ pub enum DeletionPolicy {
     Purge,
 }
 
-/// The credentials to send. Give one of `bearer`, `basic` and `header`.
+/// The credentials to send. Give one of `bearer`, `basic`, `header` and `oauth2`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.bearer), has(self.basic), has(self.header)].exists_one(x, x)",
-    "message": "give exactly one of bearer, basic and header",
+    "rule": "[has(self.bearer), has(self.basic), has(self.header), has(self.oauth2)].exists_one(x, x)",
+    "message": "give exactly one of bearer, basic, header and oauth2",
 }]))]
 pub struct AuthSpec {
     /// Sends `Authorization: Bearer`.
@@ -252,6 +261,9 @@ pub struct AuthSpec {
     /// Sends the secret in a header of your choice.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub header: Option<HeaderAuth>,
+    /// Fetches tokens by OAuth2's client credentials grant, and sends them as `Authorization: Bearer`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oauth2: Option<OAuth2Auth>,
 }
 
 /// A bearer token.
@@ -284,7 +296,7 @@ pub struct HeaderAuth {
     pub secret_ref: SecretRef,
 }
 
-/// The certificates for an `https` destination.
+/// The certificates for an `https` destination, and for its `tokenUrl`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TlsSpec {

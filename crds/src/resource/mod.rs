@@ -6,6 +6,7 @@
 //! no API server in front of them.
 
 mod destination;
+mod oauth2;
 mod parts;
 mod reference;
 mod request;
@@ -15,6 +16,7 @@ mod status;
 mod yaml;
 
 pub use destination::*;
+pub use oauth2::{OAuth2Auth, OAuth2Style};
 pub use parts::*;
 pub use reference::reference;
 pub use request::RequestSpec;

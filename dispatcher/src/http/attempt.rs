@@ -13,8 +13,9 @@ use waystation_crds::text::{clip, printable};
 use waystation_crds::timespan;
 use waystation_queue::History;
 
-use super::auth::Secrets;
+use super::auth::{REDACTED, Secrets};
 use super::no_answer::NoAnswer;
+use super::oauth2::TokenError;
 use crate::schedule::{Attempt, Outcome};
 
 /// The most that is read of an answer's body. Reading a body to its end lets the connection be used again.
@@ -33,8 +34,9 @@ pub(super) struct Classifier {
 }
 
 impl Classifier {
-    /// Judges an answer by its status alone. The body only supplies the excerpt of a failure.
-    pub(super) async fn answered(&self, mut response: Response) -> Attempt {
+    /// Judges an answer by its status alone. The body only supplies the excerpt of a failure. `token` is the OAuth2
+    /// token that the request had, which is redacted like the fixed credentials.
+    pub(super) async fn answered(&self, mut response: Response, token: Option<&str>) -> Attempt {
         let status = response.status().as_u16();
         let outcome = match self.statuses.meaning(status) {
             Meaning::Success => Outcome::Success,
@@ -47,12 +49,20 @@ impl Classifier {
             return Attempt { outcome, status: Some(status), excerpt: String::new(), retry_after: None };
         }
         let body = self.read_body(&mut response, MOST_KEPT).await;
-        Attempt {
-            outcome,
-            status: Some(status),
-            excerpt: self.excerpt(&describe_rejection(&response, &body)),
-            retry_after: header(&response, RETRY_AFTER).and_then(|value| retry_after(&value, SystemTime::now())),
+        let mut rejection = describe_rejection(&response, &body);
+        if let Some(token) = token {
+            rejection = rejection.replace(token, REDACTED);
         }
+        Attempt { outcome, status: Some(status), excerpt: self.excerpt(&rejection), retry_after: asked_wait(&response) }
+    }
+
+    /// No OAuth2 token could be had. The message is not at fault, so the destination counts as offline.
+    pub(super) async fn without_token(&self, error: TokenError) -> Attempt {
+        let summary = format!("no OAuth2 token: {error}");
+        let TokenError::Refused(mut response) = error else { return self.unanswered(&summary) };
+        let body = self.read_body(&mut response, MOST_KEPT).await;
+        let rejection = describe_rejection(&response, &body);
+        Attempt { retry_after: asked_wait(&response), ..self.unanswered(&format!("{summary}: {rejection}")) }
     }
 
     /// No answer came within the destination's `timeout`.
@@ -133,6 +143,11 @@ fn describe_rejection(response: &Response, body: &[u8]) -> String {
 
 fn header(response: &Response, name: HeaderName) -> Option<Cow<'_, str>> {
     response.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
+}
+
+/// How long the answer asks the hub to wait.
+fn asked_wait(response: &Response) -> Option<Duration> {
+    retry_after(&header(response, RETRY_AFTER)?, SystemTime::now())
 }
 
 /// Reads a `Retry-After` header, which holds seconds or an HTTP date. Anything else is ignored.

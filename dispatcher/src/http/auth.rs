@@ -12,6 +12,9 @@ use waystation_queue::Credentials;
 
 use super::error::SetupError;
 
+/// What is shown in place of a credential.
+pub(super) const REDACTED: &str = "[redacted]";
+
 /// A shorter value, such as the `1` of `?site=1`, is no secret, and blanking it would garble every excerpt.
 const SHORTEST_SECRET: usize = 4;
 
@@ -50,24 +53,35 @@ pub(super) struct Secrets {
 }
 
 impl Secrets {
-    pub(super) fn new(public_url: &Url, credentials: &Credentials, proxy: Option<&Url>) -> Self {
-        let sealed_url = credentials.url.as_deref().and_then(|url| Url::parse(url).ok());
-        let url = sealed_url.as_ref().unwrap_or(public_url);
+    /// `url` is the destination's whole URL, with its secret parts.
+    pub(super) fn new(url: &Url, credentials: &Credentials, proxy: Option<&Url>) -> Self {
         let auth_header = credentials.header.as_ref().map(|(_, value)| value.clone());
-        let mut texts = secrets_in_query(url.query().unwrap_or_default());
+        let mut secrets = Self::default();
+        secrets.add(secrets_in_query(url.query().unwrap_or_default()));
         for value in [basic_login(url), auth_header, proxy.and_then(basic_login)].into_iter().flatten() {
-            texts.extend(secrets_in_header(&value));
+            secrets.add(secrets_in_header(&value));
         }
-        texts.retain(|text| text.len() >= SHORTEST_SECRET);
-        texts.sort_by_key(|text| Reverse(text.len()));
-        Self { texts }
+        secrets
+    }
+
+    /// Adds the host and the path of a URL that is a secret as a whole. The token may be in any part of either.
+    pub(super) fn add_address(&mut self, url: &Url) {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        for text in url.path().split('/').chain([url.path(), host]) {
+            self.add([text.to_owned(), percent_decode_str(text).decode_utf8_lossy().into_owned()]);
+        }
+    }
+
+    pub(super) fn add(&mut self, texts: impl IntoIterator<Item = String>) {
+        self.texts.extend(texts.into_iter().filter(|text| text.len() >= SHORTEST_SECRET));
+        self.texts.sort_by_key(|text| Reverse(text.len()));
     }
 
     /// The text with `[redacted]` in place of each secret.
     pub(super) fn redact(&self, text: &str) -> String {
         let mut redacted = text.to_owned();
         for secret in &self.texts {
-            redacted = redacted.replace(secret, "[redacted]");
+            redacted = redacted.replace(secret, REDACTED);
         }
         redacted
     }
@@ -103,16 +117,24 @@ mod tests {
 
     #[test]
     fn every_form_of_a_credential_is_redacted_and_short_values_are_left() {
-        let credentials = Credentials {
-            url: Some("https://hub:pass%20word@example.test/?site=1&key=a%2Fkey".into()),
-            header: Some(("authorization".into(), "Bearer a-token".into())),
-            ..Credentials::default()
-        };
+        let credentials =
+            Credentials { header: Some(("authorization".into(), "Bearer a-token".into())), ..Credentials::default() };
+        let url = Url::parse("https://hub:pass%20word@example.test/?site=1&key=a%2Fkey").unwrap();
         let proxy = Url::parse("http://hub:for-the-proxy@proxy.test").unwrap();
-        let secrets = Secrets::new(&Url::parse("https://example.test/").unwrap(), &credentials, Some(&proxy));
+        let secrets = Secrets::new(&url, &credentials, Some(&proxy));
 
         for echoed in ["pass word", "aHViOnBhc3Mgd29yZA==", "a%2Fkey", "site=1&key=a/key", "a-token", "for-the-proxy"] {
             assert_eq!(secrets.redact(&format!("1: {echoed}.")), "1: [redacted].");
+        }
+    }
+
+    #[test]
+    fn every_part_of_a_secret_url_is_redacted() {
+        let mut secrets = Secrets::default();
+        secrets.add_address(&Url::parse("https://a1b2.hooks.test/v1/T0123/se%20cret").unwrap());
+
+        for echoed in ["a1b2.hooks.test", "/v1/T0123/se%20cret", "T0123", "se cret"] {
+            assert_eq!(secrets.redact(&format!("v1: {echoed}.")), "v1: [redacted].");
         }
     }
 }

@@ -1,14 +1,22 @@
 //! The HTTP client of one destination.
 
+use std::sync::Arc;
+
+use http::StatusCode;
+use http::header::AUTHORIZATION;
+use reqwest::{Request, Response};
 use tokio::time::timeout;
-use waystation_crds::config::Egress;
+use url::Url;
+use waystation_crds::config::{Address, DestinationConfig, Egress};
 use waystation_queue::{Credentials, Envelope, Target};
 
 use super::attempt::{Classifier, describe_error};
 use super::auth::Secrets;
 use super::error::SetupError;
+use super::oauth2::{self, Grant};
 use super::render::{Renderer, Share};
-use super::request::Template;
+use super::request::{Content, Template};
+use super::token_cache::{Fetched, Token, TokenCache};
 use super::transport::{Connections, Transport};
 use crate::Options;
 use crate::schedule::Attempt;
@@ -27,12 +35,39 @@ pub(crate) struct Client {
 #[derive(Default)]
 pub(crate) struct Lasting {
     share: Share,
+    tokens: Arc<TokenCache>,
+}
+
+impl Lasting {
+    /// Makes the next client fetch an OAuth2 token of its own.
+    pub(crate) fn forget_token(&mut self) {
+        self.tokens = Arc::default();
+    }
 }
 
 struct Sender {
     template: Template,
     renderer: Option<Renderer>,
+    tokens: Option<TokenSource>,
     http: Connections,
+}
+
+/// Where a destination's OAuth2 tokens come from.
+struct TokenSource {
+    grant: Grant,
+    http: Connections,
+    cache: Arc<TokenCache>,
+}
+
+/// Why a client can make no request.
+#[derive(Debug, thiserror::Error)]
+enum Unusable {
+    #[error(transparent)]
+    Destination(#[from] SetupError),
+    #[error("no OAuth2 token: tokenUrl")]
+    TokenEndpoint(#[source] SetupError),
+    #[error("the published config lacks the value of spec.{0}")]
+    NotPublished(&'static str),
 }
 
 impl Client {
@@ -41,8 +76,12 @@ impl Client {
         let mut secrets = Secrets::default();
         let sender = match &target.credentials {
             Ok(credentials) => {
-                secrets = Secrets::new(&config.url, credentials, options.proxy.as_ref());
-                Sender::new(target, credentials, egress, options, lasting).map_err(|error| describe_error(&error))
+                let builder = Builder { config, credentials, egress, options, lasting };
+                let sender = builder.url().and_then(|url| {
+                    secrets = builder.secrets(&url);
+                    builder.sender(&url)
+                });
+                sender.map_err(|error| describe_error(&error))
             }
             Err(reason) => Err(reason.clone()),
         };
@@ -50,50 +89,132 @@ impl Client {
         Self { sender, classifier: Classifier { timeout: config.timeout, statuses, secrets } }
     }
 
-    /// Sends a message once. Attempts are numbered from 1. Dropping the future stops the request.
+    /// Makes one attempt. Attempts are numbered from 1. Dropping the future stops the request.
     pub(crate) async fn deliver(&self, envelope: &Envelope, attempt: u32) -> Attempt {
         let sender = match &self.sender {
             Ok(sender) => sender,
             Err(cause) => return self.classifier.unanswered(cause),
         };
+        // The boxes keep this future small for the destinations that have neither a template nor OAuth2.
         let content = match &sender.renderer {
             None => sender.template.unchanged(envelope),
-            // The box keeps the future small for the destinations that have no template.
             Some(renderer) => match Box::pin(renderer.render(envelope)).await {
                 Ok(content) => content,
                 Err(error) => return self.classifier.unsent(&error.to_string()),
             },
         };
-        let answer = sender.http.execute(sender.template.request(content, envelope, attempt));
-        match timeout(self.classifier.timeout, answer).await {
-            Ok(Ok(response)) => self.classifier.answered(response).await,
-            Ok(Err(error)) => self.classifier.failed(&error),
-            Err(_elapsed) => self.classifier.timed_out(),
+        if let Some(tokens) = &sender.tokens {
+            let request = |content| sender.template.request(content, envelope, attempt);
+            return Box::pin(self.send_with_token(&sender.http, tokens, content, request)).await;
+        }
+        match self.send(&sender.http, sender.template.request(content, envelope, attempt)).await {
+            Ok(response) => self.classifier.answered(response, None).await,
+            Err(failure) => failure,
+        }
+    }
+
+    /// A 401 may only mean that the token was revoked, so the same attempt then sends the message with a new one.
+    async fn send_with_token(
+        &self,
+        http: &Connections,
+        tokens: &TokenSource,
+        content: Content,
+        request: impl Fn(Content) -> Request,
+    ) -> Attempt {
+        let mut rejected: Option<Arc<Token>> = None;
+        loop {
+            let token = match tokens.cache.get(rejected.as_ref(), self.fetch_token(tokens)).await {
+                Ok(token) => token,
+                Err(failure) => return failure,
+            };
+            let mut request = request(content.clone());
+            request.headers_mut().insert(AUTHORIZATION, token.header.clone());
+            match self.send(http, request).await {
+                Ok(response) if response.status() == StatusCode::UNAUTHORIZED && rejected.is_none() => {
+                    rejected = Some(token);
+                }
+                Ok(response) => return self.classifier.answered(response, Some(&token.text)).await,
+                Err(failure) => return failure,
+            }
+        }
+    }
+
+    async fn fetch_token(&self, tokens: &TokenSource) -> Fetched {
+        match tokens.grant.fetch(&tokens.http, self.classifier.timeout).await {
+            Ok(token) => Ok(Arc::new(token)),
+            Err(error) => Err(self.classifier.without_token(error).await),
+        }
+    }
+
+    /// The head of the answer to a request, or else how the attempt has ended.
+    async fn send(&self, http: &Connections, request: Request) -> Result<Response, Attempt> {
+        match timeout(self.classifier.timeout, http.execute(request)).await {
+            Ok(answer) => answer.map_err(|error| self.classifier.failed(&error)),
+            Err(_elapsed) => Err(self.classifier.timed_out()),
         }
     }
 }
 
-impl Sender {
-    fn new(
-        target: &Target,
-        credentials: &Credentials,
-        egress: &Egress,
-        options: &Options,
-        lasting: &Lasting,
-    ) -> Result<Self, SetupError> {
-        let config = &target.config;
-        let template = Template::new(&config.url, &config.headers, credentials)?;
+/// All that a client is made from.
+struct Builder<'a> {
+    config: &'a DestinationConfig,
+    credentials: &'a Credentials,
+    egress: &'a Egress,
+    options: &'a Options,
+    lasting: &'a Lasting,
+}
+
+impl Builder<'_> {
+    /// The destination's whole URL. The credentials hold it if any part of it is secret.
+    fn url(&self) -> Result<Url, Unusable> {
+        match &self.credentials.url {
+            Some(sealed) => Ok(Url::parse(sealed).map_err(SetupError::from)?),
+            None => self.config.address.url().cloned().ok_or(Unusable::NotPublished("urlSecretRef")),
+        }
+    }
+
+    fn secrets(&self, url: &Url) -> Secrets {
+        let mut secrets = Secrets::new(url, self.credentials, self.options.proxy.as_ref());
+        if let Address::Secret(_) = self.config.address {
+            secrets.add_address(url);
+        }
+        if let Some((client, secret)) = self.config.oauth2().zip(self.credentials.client_secret.as_deref()) {
+            secrets.add(oauth2::forms_of_secret(client, secret));
+        }
+        secrets
+    }
+
+    fn sender(&self, url: &Url) -> Result<Sender, Unusable> {
+        let template = Template::new(url, &self.config.headers, self.credentials)?;
+        let renderer = |request| Renderer::new(request, &template.url, &self.lasting.share);
+        Ok(Sender {
+            renderer: self.config.request.clone().map(renderer),
+            http: self.connections(&template)?,
+            tokens: self.token_source()?,
+            template,
+        })
+    }
+
+    fn token_source(&self) -> Result<Option<TokenSource>, Unusable> {
+        let Some(client) = self.config.oauth2() else { return Ok(None) };
+        let secret =
+            self.credentials.client_secret.as_deref().ok_or(Unusable::NotPublished("auth.oauth2.secretRef"))?;
+        let grant = Grant::new(client, secret).map_err(Unusable::TokenEndpoint)?;
+        let http = self.connections(&grant.head).map_err(Unusable::TokenEndpoint)?;
+        Ok(Some(TokenSource { grant, http, cache: self.lasting.tokens.clone() }))
+    }
+
+    /// The receiver and the token endpoint are reached under the same egress rules, proxy and certificates.
+    fn connections(&self, request: &Template) -> Result<Connections, SetupError> {
         let transport = Transport {
-            request: &template,
-            credentials,
-            egress,
-            proxy: options.proxy.as_ref(),
-            title_case_headers: config.title_case_headers,
-            timeout: config.timeout,
-            handlers: config.tuning.handlers as usize,
+            request,
+            credentials: self.credentials,
+            egress: self.egress,
+            proxy: self.options.proxy_for(&request.url),
+            title_case_headers: self.config.title_case_headers,
+            timeout: self.config.timeout,
+            handlers: self.config.tuning.handlers as usize,
         };
-        let http = transport.build()?;
-        let renderer = config.request.clone().map(|request| Renderer::new(request, &template.url, &lasting.share));
-        Ok(Self { template, renderer, http })
+        transport.build()
     }
 }

@@ -7,6 +7,7 @@
 //! | `render` | Running a destination's `request` template, off the runtime's threads if it is costly |
 //! | `preview` | The request that a message would become, for `explain` |
 //! | `auth` | The destination's credentials, and keeping them out of what is shown |
+//! | `oauth2`, `token_cache` | Fetching OAuth2 tokens, and sharing one among the requests |
 //! | `signing` | The Standard Webhooks signature |
 //! | `transport` | How reqwest is set up: connections, timeouts and the proxy |
 //! | `proxy` | The forward proxy, and which answers are its own |
@@ -21,6 +22,7 @@ mod client;
 mod egress;
 mod error;
 mod no_answer;
+mod oauth2;
 mod preview;
 mod proxy;
 mod render;
@@ -28,6 +30,7 @@ mod request;
 mod signing;
 mod tls;
 mod tls_advice;
+mod token_cache;
 mod transport;
 
 pub(crate) use client::{Client as Courier, Lasting};

@@ -4,15 +4,17 @@
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method};
 use url::{Position, Url};
-use waystation_crds::config::{Auth, DestinationConfig};
+use waystation_crds::config::{Address, Auth, DestinationConfig};
 use waystation_queue::{Credentials, Envelope};
 
 use super::attempt::describe_error;
+use super::auth::REDACTED;
 use super::render::{Renderer, Share, TemplateFailure};
 use super::request::Template;
 use super::signing::WEBHOOK_SIGNATURE;
 
-const REDACTED: &str = "[redacted]";
+/// Stands for a URL that is in a Secret. The name is reserved, and never resolves.
+const SECRET_URL: &str = "https://secret.invalid/url";
 
 /// A first attempt's request, with `[redacted]` in place of each credential.
 pub struct Preview {
@@ -39,7 +41,8 @@ pub enum PreviewError {
 
 /// The request that a destination would get for a message. No Secret is read, and no connection is opened.
 pub fn preview(config: &DestinationConfig, envelope: &Envelope) -> Result<Preview, PreviewError> {
-    let template = Template::new(&config.url, &config.headers, &placeholders(config))
+    let url = config.address.url().cloned().unwrap_or_else(|| Url::parse(SECRET_URL).expect("a valid URL"));
+    let template = Template::new(&url, &config.headers, &placeholders(config))
         .map_err(|error| PreviewError::Destination(describe_error(&error)))?;
     let mut content = match config.request.clone() {
         Some(request) => Renderer::new(request, &template.url, &Share::default()).render_blocking(envelope)?,
@@ -52,13 +55,16 @@ pub fn preview(config: &DestinationConfig, envelope: &Envelope) -> Result<Previe
     if !config.signing.is_empty() {
         content.headers.insert(WEBHOOK_SIGNATURE, HeaderValue::from_static("v1,[redacted]"));
     }
-    let url = format!("{}{}", &content.url[..Position::AfterPath], shown_query(&content.url, &template.url));
+    let mut url = format!("{}{}", &content.url[..Position::AfterPath], shown_query(&content.url, &template.url));
+    if let Address::Secret(secret) = &config.address {
+        url = url.replacen(SECRET_URL, &format!("[the URL in the Secret {}]", secret.name), 1);
+    }
     Ok(Preview { method: content.method, url, headers: content.headers, body: content.body })
 }
 
 fn placeholders(config: &DestinationConfig) -> Credentials {
     let header = config.auth.as_ref().map(|auth| match auth {
-        Auth::Bearer(_) => ("authorization".into(), format!("Bearer {REDACTED}")),
+        Auth::Bearer(_) | Auth::OAuth2(_) => ("authorization".into(), format!("Bearer {REDACTED}")),
         Auth::Basic(..) => ("authorization".into(), format!("Basic {REDACTED}")),
         Auth::Header(name, _) => (name.to_string(), REDACTED.into()),
     });

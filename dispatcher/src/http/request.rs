@@ -46,12 +46,9 @@ pub(super) struct Template {
 }
 
 impl Template {
-    /// `public_url` is used unless the credentials hold a URL, which they do when a part of it is secret.
-    pub(super) fn new(public_url: &Url, headers: &HeaderMap, credentials: &Credentials) -> Result<Self, SetupError> {
-        let mut url = match &credentials.url {
-            Some(sealed_url) => Url::parse(sealed_url)?,
-            None => public_url.clone(),
-        };
+    /// A user and a password in the `url` become a header.
+    pub(super) fn new(url: &Url, headers: &HeaderMap, credentials: &Credentials) -> Result<Self, SetupError> {
+        let mut url = url.clone();
         let mut headers = headers.clone();
         headers.extend(auth::headers(&url, credentials)?);
         // These fail only for a URL with no host, which has no user or password to remove.

@@ -90,6 +90,9 @@ impl Worker {
             || target.credentials != self.target.credentials
             || template_sources(&target) != template_sources(&self.target)
             || rules.handlers() != self.schedule.rules().handlers();
+        if target.entry.spec.auth != self.target.entry.spec.auth || target.credentials != self.target.credentials {
+            self.lasting.forget_token();
+        }
         let in_flight = self.schedule.configure(rules, now);
         // A destination that was denied may be allowed now.
         if egress_changed && !self.schedule.is_online() {
