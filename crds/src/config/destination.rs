@@ -16,7 +16,7 @@ use super::policy::{Retries, Storage, Tuning};
 use super::settings::Settings;
 use super::statuses::Statuses;
 use super::values::{secret_ref, secret_refs, span};
-use super::{request, source};
+use super::{audience, request, source};
 use crate::invalid::require;
 use crate::resource::{DeletionPolicy, DestinationSpec, OnGiveup, SecretRef};
 use crate::{DestinationId, Invalid};
@@ -65,6 +65,7 @@ pub struct DestinationConfig {
     /// The parameters of the destination's worker.
     pub tuning: Tuning,
     filter: Arc<Filter>,
+    audience: String,
     /// The feature level of the newest field that the spec sets.
     level_of_fields: u32,
 }
@@ -106,6 +107,7 @@ impl DestinationConfig {
         let timeouts = Duration::from_millis(1)..=crate::timespan::MAX;
         let config = Self {
             id,
+            audience: audience::of(&address, spec),
             address,
             durable: spec.durable.unwrap_or(true),
             suspend: spec.suspend.unwrap_or(false),
@@ -166,6 +168,11 @@ impl DestinationConfig {
     fn route(&self) -> Route {
         let key = |ordering: &Ordering| OrderingKey { sources: ordering.key.clone(), is_durable: self.durable };
         Route { filter: self.filter.clone(), ordering_key: self.ordering.as_ref().map(key) }
+    }
+
+    /// All that decides where the destination's credentials are sent, as a text to seal them with.
+    pub fn audience(&self) -> &str {
+        &self.audience
     }
 
     /// The OAuth2 client, if the destination has one.

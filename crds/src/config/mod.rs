@@ -1,6 +1,7 @@
 //! Validated config. One fallible step makes each of these types from a resource, and nothing after it can be invalid.
 
 mod address;
+mod audience;
 mod auth;
 mod destination;
 mod egress;

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use hyper::body::{Body, Frame, SizeHint};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
@@ -74,6 +74,8 @@ impl Template {
     /// Adds the destination's headers and the hub's own. The signature covers the body as it is sent.
     pub(super) fn add_headers(&self, content: &mut Content, envelope: &Envelope, attempt: u32) {
         let Content { headers, body, .. } = content;
+        // Ingest stores no `Host`. One that was written into NATS could lead the credentials to another site.
+        headers.remove(HOST);
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }

@@ -1,9 +1,9 @@
 //! What `explain` and `check` say about requests.
 
 use serde_json::json;
-use waystation_e2e::destination;
+use waystation_e2e::{assert_mentions, destination};
 
-use crate::support::{assert_has, check, explain, reference};
+use crate::support::{check, explain, reference};
 
 #[tokio::test]
 async fn explain_prints_each_request_or_why_there_is_none() {
@@ -23,11 +23,17 @@ async fn explain_prints_each_request_or_why_there_is_none() {
 
     let request_to = |id| printed.split("\nRequest to ").find(|part| part.starts_with(id)).unwrap();
     let shaped = request_to("shaped");
-    assert_has(shaped, &["\n  PUT https://api.test/v1/items/a%2Fb?from=shop\n", "\n  x-kind: order\n"]);
-    assert_has(shaped, &["waystation-sender: shop", "content-type: text/plain", "\n\n  one\n  \\u{1b}[2J\n"]);
+    assert_mentions(shaped, &["\n  PUT https://api.test/v1/items/a%2Fb?from=shop\n", "\n  x-kind: order\n"]);
+    assert_mentions(shaped, &["waystation-sender: shop", "content-type: text/plain", "\n\n  one\n  \\u{1b}[2J\n"]);
     assert!(!shaped.contains("x-private"), "{shaped}");
-    assert_has(request_to("plain"), &["POST http://plain.test/in\n", "x-private: 1", "the sender's body, unchanged"]);
-    assert_has(&printed, &["No request to failing: spec.request.path: `${body.sku}` failed: there is no key `sku`"]);
+    assert_mentions(
+        request_to("plain"),
+        &["POST http://plain.test/in\n", "x-private: 1", "the sender's body, unchanged"],
+    );
+    assert_mentions(
+        &printed,
+        &["No request to failing: spec.request.path: `${body.sku}` failed: there is no key `sku`"],
+    );
     assert!(!printed.contains("excluded.test"), "{printed}");
 }
 
@@ -41,8 +47,8 @@ async fn explain_prints_no_credential() {
 
     let printed = explain(&[destination("api", spec)], r#"{"id": 7}"#, &[]).await;
 
-    assert_has(&printed, &["POST https://api.test/in?key=[redacted]&id=7\n", "authorization: Basic [redacted]\n"]);
-    assert_has(&printed, &["webhook-signature: v1,[redacted]\n"]);
+    assert_mentions(&printed, &["POST https://api.test/in?key=[redacted]&id=7\n", "authorization: Basic [redacted]\n"]);
+    assert_mentions(&printed, &["webhook-signature: v1,[redacted]\n"]);
     assert!(!printed.contains("hunter2"), "{printed}");
 }
 
@@ -50,5 +56,5 @@ async fn explain_prints_no_credential() {
 async fn check_refuses_a_bad_template_with_its_field_and_cause() {
     let spec = json!({"url": "http://api.test", "request": {"json": {"text": "${body.name.toUpperCase()}"}}});
     let refused = check(&[destination("api", spec)]).await.failure();
-    assert_has(&refused.stderr, &["Destination api: spec.request.json.text: ", "did you mean `upperAscii`?"]);
+    assert_mentions(&refused.stderr, &["Destination api: spec.request.json.text: ", "did you mean `upperAscii`?"]);
 }

@@ -2,6 +2,13 @@
 #![cfg(test)]
 
 mod explain;
+mod in_cluster;
+mod issuer;
+mod oauth2;
+mod recipes;
+mod saved_secrets;
+mod sealing;
+mod secret_url;
 mod statuses;
 mod support;
 mod templates;

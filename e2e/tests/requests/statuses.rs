@@ -1,9 +1,7 @@
 //! `successStatuses` and `finalStatuses`.
 
 use serde_json::json;
-use waystation_e2e::{Hub, Receiver, Reply};
-
-use crate::support::assert_has;
+use waystation_e2e::{Hub, Receiver, Reply, assert_mentions};
 
 #[tokio::test]
 async fn a_success_status_delivers_and_a_final_one_makes_a_dead_letter_at_once() {
@@ -20,7 +18,7 @@ async fn a_success_status_delivers_and_a_final_one_makes_a_dead_letter_at_once()
     assert_eq!(status["state"], "Online");
     assert_eq!(receiver.count(), 4);
     hub.wait_for_metric("delivery_attempts_total", &[("destination", "api"), ("result", "success")], 1).await;
-    assert_has(&hub.cli(&["show", "api", &ids[0]]).await.success().stdout, &["400", "no use"]);
+    assert_mentions(&hub.cli(&["show", "api", &ids[0]]).await.success().stdout, &["400", "no use"]);
 
     receiver.answer_status(200);
     hub.cli(&["replay", "api", "--all"]).await.success();

@@ -1,18 +1,9 @@
-//! Secrets, and the commands that read manifests.
+//! The commands that read manifests, and other small helpers.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Output, cli, to_yaml};
+use waystation_e2e::{Hub, Output, cli, to_yaml};
 
-/// A labelled Secret with one entry, which [`reference`] names.
-pub fn secret(name: &str, value: &str) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name, "labels": {"waystation.dev/secret": "true"}},
-        "stringData": {"value": value},
-    })
-}
-
+/// Refers to the one entry of a [`waystation_e2e::secret`].
 pub fn reference(name: &str) -> Value {
     json!({"name": name, "key": "value"})
 }
@@ -36,9 +27,8 @@ pub async fn explain(manifests: &[Value], body: &str, arguments: &[&str]) -> Str
     cli(command.iter().chain(arguments)).await.success().stdout
 }
 
-#[track_caller]
-pub fn assert_has(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{text}");
-    }
+/// Waits until the last failure of a destination says this, and returns the destination's status.
+pub async fn wait_for_failure(hub: &Hub, id: &str, said: &str) -> Value {
+    let says = |status: &Value| status["lastFailure"]["message"].as_str().is_some_and(|text| text.contains(said));
+    hub.wait_for(id, &format!("fails with {said:?}"), says).await
 }

@@ -5,9 +5,9 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, settings};
+use waystation_e2e::{Hub, Receiver, assert_mentions, secret, settings};
 
-use crate::support::{assert_has, reference, secret};
+use crate::support::reference;
 
 const SIGNING_SECRET: &str = "whsec_c2lnbmluZy1rZXktZm9yLXRoZS10ZXN0cw==";
 
@@ -70,17 +70,16 @@ async fn a_failing_template_is_an_error_for_its_message_and_mending_it_mends_the
     assert_eq!(status["state"], "Online");
     assert_eq!(receiver.delivered(), ["first"]);
     let cause = "spec.request.text: `${body.name}` failed: there is no key `name`";
-    assert_has(&hub.cli(&["show", "api", &id]).await.success().stdout, &[cause]);
+    assert_mentions(&hub.cli(&["show", "api", &id]).await.success().stdout, &[cause]);
     hub.wait_for("api", "shows the cause", |status| status["lastFailure"]["message"] == cause).await;
 
     hub.write(&with_text("${body.name")).await;
     let invalid = hub.wait_for("api", "is invalid", |status| status["reason"] == "InvalidSpec").await;
-    assert_has(&invalid.to_string(), &["spec.request.text: has a `${` that is not closed"]);
+    assert_mentions(&invalid.to_string(), &["spec.request.text: has a `${` that is not closed"]);
     hub.sender().post(r#"{"name": "by the last good template"}"#).await.accepted();
     receiver.wait_for_bodies(["by the last good template"]).await;
 
-    hub.apply(&with_text("${body.?name.orValue(body.title)}")).await;
-    hub.cli(&["retry", "api"]).await.success();
+    hub.write(&with_text("${body.?name.orValue(body.title)}")).await;
     receiver.wait_for_bodies(["second"]).await;
 }
 
