@@ -4,6 +4,7 @@
 //! - [`config`]: the same, validated and with defaults filled in. Only these reach the request path.
 //!   [`config::router`] hands its filters to the `waystation-routing` crate.
 //! - [`manifest`] and [`data_hub`]: the file formats that resources are read from.
+//! - [`secret_text`]: how the entries of Secrets are read.
 
 pub mod config;
 pub mod data_hub;
@@ -11,6 +12,7 @@ mod id;
 mod invalid;
 pub mod manifest;
 pub mod resource;
+pub mod secret_text;
 pub mod size;
 pub mod text;
 pub mod timespan;
