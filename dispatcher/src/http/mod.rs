@@ -33,5 +33,5 @@ mod tls_advice;
 mod token_cache;
 mod transport;
 
-pub(crate) use client::{Client as Courier, Lasting};
+pub(crate) use client::{Client, Lasting};
 pub use preview::{Preview, PreviewError, preview};
