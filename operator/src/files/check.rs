@@ -46,8 +46,11 @@ impl Manifests {
             };
             checked.flaws.extend(config.flaws().iter().map(|flaw| format!("{origin}: {}", flaw.invalid)));
             // Secrets are seldom kept beside the manifests that use them, so one that is missing is only a warning.
-            let unusable = Secrets { resources: &self.resources, namespace }.complete(&config, None).err();
-            checked.warnings.extend(unusable.map(|invalid| format!("{origin}: {invalid}")));
+            let secrets = Secrets::new(&self.resources, namespace);
+            let unusable = secrets.complete(&config, None).err();
+            for invalid in secrets.into_warnings().into_iter().chain(unusable) {
+                checked.warnings.push(format!("{origin}: {invalid}"));
+            }
             let holder = *holders.entry(config.id.folded().to_owned()).or_insert(origin);
             if holder == origin {
                 checked.destinations.push(Arc::new(config));
@@ -66,7 +69,10 @@ impl Manifests {
             Ok(settings) => checked.settings = settings,
             Err(invalid) => checked.errors.push(format!("{origin}: {invalid}")),
         }
-        let (_, unusable) = Secrets { resources: &self.resources, namespace }.senders(&checked.settings);
-        checked.warnings.extend(unusable.map(|invalid| format!("{origin}: {invalid}")));
+        let secrets = Secrets::new(&self.resources, namespace);
+        let (_, unusable) = secrets.senders(&checked.settings);
+        for invalid in secrets.into_warnings().into_iter().chain(unusable) {
+            checked.warnings.push(format!("{origin}: {invalid}"));
+        }
     }
 }

@@ -1,34 +1,43 @@
 //! Reading what a resource's Secrets hold. No error repeats a value.
 
+use std::cell::RefCell;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use waystation_crds::Invalid;
-use waystation_crds::config::{Auth, DestinationConfig, Settings, signing_key};
+use waystation_crds::config::{Address, Auth, DestinationConfig, Settings, signing_key};
 use waystation_crds::resource::{SecretRef, SenderScheme};
+use waystation_crds::secret_text::{self, Kind};
 use waystation_queue::{Credentials, SenderSecrets};
 
 use crate::resources::{Resources, SECRET_LABEL};
 
-/// The published config carries every one of these, so each is bounded.
-const LARGEST_TOKEN: usize = 8 << 10;
-const LARGEST_PEM: usize = 256 << 10;
-
 /// The Secrets of one namespace.
 pub(crate) struct Secrets<'a> {
-    pub resources: &'a Resources,
-    pub namespace: &'a str,
+    resources: &'a Resources,
+    namespace: &'a str,
+    warnings: RefCell<Vec<Invalid>>,
 }
 
-impl Secrets<'_> {
-    /// Reads an entry and passes it through `check`. The line break that files and `echo` end with is not part of it.
+impl<'a> Secrets<'a> {
+    pub(crate) fn new(resources: &'a Resources, namespace: &'a str) -> Self {
+        Self { resources, namespace, warnings: RefCell::default() }
+    }
+
+    /// The likely slips in the entries that have been read. Those entries are used as they are.
+    pub(crate) fn into_warnings(self) -> Vec<Invalid> {
+        self.warnings.into_inner()
+    }
+
+    /// Reads an entry's text, and passes it through `check`.
     fn read<T>(
         &self,
         field: &str,
         reference: &SecretRef,
-        largest: usize,
-        check: impl Fn(&str) -> Result<T, &str>,
+        kind: Kind,
+        check: impl Fn(String) -> Result<T, String>,
     ) -> Result<T, Invalid> {
         let SecretRef { name, key } = reference;
         let invalid = |cause: String| Invalid::new(format!("spec.{field}"), cause);
@@ -40,33 +49,24 @@ impl Secrets<'_> {
             }
         })?;
         let bytes = secret.get(key).ok_or_else(|| invalid(format!("the Secret {name} has no key {key}")))?;
-        let value = match str::from_utf8(bytes).map(|text| text.trim_end_matches(['\r', '\n'])) {
-            Err(_) => Err("is not UTF-8 text"),
-            Ok("") => Err("is empty"),
-            Ok(text) if text.len() > largest => Err("is too large"),
-            Ok(text) => check(text),
-        };
-        value.map_err(|cause| invalid(format!("the key {key} of the Secret {name} {cause}")))
+        let about_entry = |cause: &str| invalid(format!("the key {key} of the Secret {name} {cause}"));
+        let text = secret_text::read(bytes, kind).map_err(about_entry)?;
+        self.warnings.borrow_mut().extend(secret_text::warning(&text, kind).map(about_entry));
+        check(text).map_err(|cause| about_entry(&cause))
     }
 
-    fn token(&self, field: &str, reference: &SecretRef) -> Result<String, Invalid> {
-        self.read(field, reference, LARGEST_TOKEN, |text| {
-            if text.contains(char::is_control) { Err("has a control character") } else { Ok(text.to_owned()) }
-        })
+    fn text(&self, field: &str, reference: &SecretRef, kind: Kind) -> Result<String, Invalid> {
+        self.read(field, reference, kind, Ok)
     }
 
     fn signing_key(&self, field: &str, reference: &SecretRef) -> Result<Vec<u8>, Invalid> {
-        self.read(field, reference, LARGEST_TOKEN, |text| signing_key(text.as_bytes()))
+        self.read(field, reference, Kind::Token, |text| Ok(signing_key(text.as_bytes())?))
     }
 
     fn certificates(&self, field: &str, reference: &SecretRef) -> Result<String, Invalid> {
-        self.read(field, reference, LARGEST_PEM, |text| {
+        self.read(field, reference, Kind::Pem, |text| {
             let found = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>();
-            if found.is_ok_and(|found| !found.is_empty()) {
-                Ok(text.to_owned())
-            } else {
-                Err("holds no PEM certificate")
-            }
+            if found.is_ok_and(|found| !found.is_empty()) { Ok(text) } else { Err("holds no PEM certificate".into()) }
         })
     }
 
@@ -74,35 +74,53 @@ impl Secrets<'_> {
         let field = "tls.clientCertificateRef";
         let entry = |key: &str| SecretRef { name: name.into(), key: key.into() };
         let chain = self.certificates(field, &entry("tls.crt"))?;
-        let key = self.read(field, &entry("tls.key"), LARGEST_PEM, |text| {
-            PrivateKeyDer::from_pem_slice(text.as_bytes()).map(|_| text.to_owned()).or(Err("holds no PEM private key"))
+        let key = self.read(field, &entry("tls.key"), Kind::Pem, |text| match PrivateKeyDer::from_pem_slice(text.as_bytes()) {
+            Ok(_) => Ok(text),
+            Err(_) if text.contains("ENCRYPTED") => Err("holds a key with a passphrase: save it without one".into()),
+            Err(_) => Err("holds no PEM private key".into()),
         })?;
         Ok((chain, key))
     }
 
-    /// Fills in all of a destination's credentials but its URL.
-    pub(crate) fn complete(&self, config: &DestinationConfig, url: Option<String>) -> Result<Credentials, Invalid> {
-        let authorization = |value| (http::header::AUTHORIZATION.to_string(), value);
-        let header = config.auth.as_ref().map(|auth| match auth {
-            Auth::Bearer(token) => Ok(authorization(format!("Bearer {}", self.token("auth.bearer.secretRef", token)?))),
-            Auth::Basic(user, password) => {
-                let login = format!("{user}:{}", self.token("auth.basic.secretRef", password)?);
-                Ok(authorization(format!("Basic {}", BASE64_STANDARD.encode(login))))
+    /// Reads a destination's credentials. `written_url` is the URL from its spec, if a part of that is secret.
+    pub(crate) fn complete(&self, config: &DestinationConfig, written_url: Option<String>) -> Result<Credentials, Invalid> {
+        let url = match &config.address {
+            Address::Url(_) => written_url,
+            Address::Secret(reference) => {
+                Some(self.read("urlSecretRef", reference, Kind::Token, |text| config.secret_url(&text))?.into())
             }
-            Auth::Header(name, value) => Ok((name.to_string(), self.token("auth.header.secretRef", value)?)),
-        });
-        let signing = config
-            .signing
-            .iter()
-            .enumerate()
-            .map(|(n, key)| self.signing_key(&format!("signing.secretRefs[{n}]"), key));
-        Ok(Credentials {
-            url,
-            header: header.transpose()?,
-            ca: config.ca.as_ref().map(|ca| self.certificates("tls.caRef", ca)).transpose()?,
-            identity: config.client_certificate.as_deref().map(|name| self.identity(name)).transpose()?,
-            signing_keys: signing.collect::<Result<_, _>>()?,
-        })
+        };
+        let mut credentials = Credentials { url, ..Credentials::default() };
+        if let Some(auth) = &config.auth {
+            self.add_auth(auth, &mut credentials)?;
+        }
+        credentials.ca = config.ca.as_ref().map(|ca| self.certificates("tls.caRef", ca)).transpose()?;
+        credentials.identity = config.client_certificate.as_deref().map(|name| self.identity(name)).transpose()?;
+        for (position, key) in config.signing.iter().enumerate() {
+            credentials.signing_keys.push(self.signing_key(&format!("signing.secretRefs[{position}]"), key)?);
+        }
+        Ok(credentials)
+    }
+
+    fn add_auth(&self, auth: &Auth, credentials: &mut Credentials) -> Result<(), Invalid> {
+        let authorization = |value| Some((http::header::AUTHORIZATION.to_string(), value));
+        match auth {
+            Auth::Bearer(token) => {
+                let token = self.text("auth.bearer.secretRef", token, Kind::BearerToken)?;
+                credentials.header = authorization(format!("Bearer {token}"));
+            }
+            Auth::Basic(user, password) => {
+                let login = format!("{user}:{}", self.text("auth.basic.secretRef", password, Kind::Password)?);
+                credentials.header = authorization(format!("Basic {}", BASE64_STANDARD.encode(login)));
+            }
+            Auth::Header(name, value) => {
+                credentials.header = Some((name.to_string(), self.text("auth.header.secretRef", value, Kind::Token)?));
+            }
+            Auth::OAuth2(client) => {
+                credentials.client_secret = Some(self.text("auth.oauth2.secretRef", &client.secret, Kind::Token)?);
+            }
+        }
+        Ok(())
     }
 
     /// The senders' keys that can be read, and the first that cannot.
@@ -114,7 +132,8 @@ impl Secrets<'_> {
                 let field = format!("ingest.senders[{n}].secretRefs[{k}]");
                 let key = match sender.scheme {
                     SenderScheme::StandardWebhooks => self.signing_key(&field, reference),
-                    _ => self.token(&field, reference).map(String::into_bytes),
+                    SenderScheme::Bearer => self.text(&field, reference, Kind::BearerToken).map(String::into_bytes),
+                    _ => self.text(&field, reference, Kind::Password).map(String::into_bytes),
                 };
                 match key {
                     Ok(key) => secrets.entry(sender.name.clone()).or_default().push(key),

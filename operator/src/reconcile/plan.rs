@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use waystation_crds::config::{DestinationConfig, Flaw, Settings};
+use waystation_crds::config::{DestinationConfig, Flaw, Settings, public_url};
 use waystation_crds::resource::{DeletionPolicy, DestinationSpec};
 use waystation_crds::{DestinationId, Invalid};
 use waystation_queue::{Credentials, Entry, SealingKey, Snapshot, Timestamp};
@@ -191,8 +191,8 @@ impl Planner<'_> {
         }
         match self.admit(resource, previous) {
             Ok(planned) => {
-                let has_secret_url = planned.config.url.as_str() != planned.config.public_url();
-                let secret_url = has_secret_url.then(|| planned.config.url.to_string());
+                let written_url = planned.config.address.url();
+                let secret_url = written_url.filter(|url| url.as_str() != public_url(url)).map(ToString::to_string);
                 Some(self.seal(planned, secret_url, plan))
             }
             Err(finding) => {
@@ -213,9 +213,11 @@ impl Planner<'_> {
         }
 
         // The published spec has only the public part of the URL, and the pods must be able to compile that too.
-        match &mut spec.service_ref {
-            Some(service) => service.path = service.path.as_ref().map(|_| config.url.path().into()),
-            None => spec.url = Some(config.public_url()),
+        if let Some(url) = config.address.url() {
+            match &mut spec.service_ref {
+                Some(service) => service.path = service.path.as_ref().map(|_| url.path().into()),
+                None => spec.url = Some(public_url(url)),
+            }
         }
         DestinationConfig::compile(&namespace, &name, &spec, self.settings).map_err(invalid)?;
 
@@ -249,6 +251,10 @@ impl Planner<'_> {
         if planned.entry.not_understood.is_some() {
             return planned;
         }
+        // A URL that is in a Secret is read again like the other credentials.
+        if planned.config.address.url().is_none() {
+            return self.seal(planned, None, plan);
+        }
         let Some(credentials) = self.open(&planned) else {
             planned.entry.withheld = Some(URL_LOST.into());
             return planned;
@@ -259,7 +265,7 @@ impl Planner<'_> {
     /// Reads the destination's Secrets, and seals them with the secret part of its URL.
     fn seal(&self, planned: Planned, secret_url: Option<String>, plan: &mut Plan) -> Planned {
         let Planned { mut entry, config, previous } = planned;
-        let secrets = Secrets { resources: self.resources, namespace: &entry.namespace };
+        let secrets = Secrets::new(self.resources, &entry.namespace);
         let read = secrets.complete(&config, secret_url.clone());
         entry.withheld = read.as_ref().err().map(Invalid::to_string);
         if let Some(cause) = &entry.withheld {
@@ -272,6 +278,7 @@ impl Planner<'_> {
         if let Some(previous) = &previous {
             let has_same_target = previous.spec.url == entry.spec.url
                 && previous.spec.service_ref == entry.spec.service_ref
+                && previous.spec.request == entry.spec.request
                 && previous.credentials == entry.credentials;
             entry.since = previous.since;
             entry.retargeted = if has_same_target { previous.retargeted } else { self.now };

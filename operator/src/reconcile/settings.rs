@@ -115,7 +115,7 @@ impl Inputs<'_> {
             (None, Source::Cluster { namespace }) => namespace,
             (None, Source::Files) => "default",
         };
-        let (secrets, unreadable) = Secrets { resources: self.resources, namespace }.senders(&compiled);
+        let (secrets, unreadable) = Secrets::new(self.resources, namespace).senders(&compiled);
         InForce {
             senders: (!secrets.is_empty()).then(|| self.key.seal(Snapshot::SENDERS, &secrets)),
             finding: unreadable.map(|invalid| Reason::SecretUnavailable.because(invalid)),

@@ -11,7 +11,7 @@ use crate::store::queues::Queues;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Credentials {
-    /// The whole URL, if part of it is secret.
+    /// The whole URL, if any of it is secret.
     pub url: Option<String>,
     /// A header's name and value.
     pub header: Option<(String, String)>,
@@ -21,15 +21,29 @@ pub struct Credentials {
     pub identity: Option<(String, String)>,
     /// The keys that each request is signed with.
     pub signing_keys: Vec<Vec<u8>>,
+    /// The OAuth2 client's secret. It is left out when there is none, so that the rest seals as in the first release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_secret: Option<String>,
 }
 
 impl Credentials {
-    /// The context in which they are sealed. With the address in it, whoever can write to NATS still cannot have
-    /// them sent elsewhere.
+    /// The context in which they are sealed. It names every place that they are sent to, so whoever can write to NATS
+    /// still cannot have them sent elsewhere.
     pub fn context(config: &DestinationConfig) -> String {
-        format!("{} {}", Queues::hash_of(&config.id), config.public_url())
+        format!("{} {}", Queues::hash_of(&config.id), config.audience())
     }
 }
 
 /// Each sender's keys, by name. One whose Secrets are all unusable has none.
 pub type SenderSecrets = BTreeMap<String, Vec<Vec<u8>>>;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_without_a_new_part_are_written_as_in_the_first_release() {
+        let written = serde_json::json!(Credentials::default()).to_string();
+        assert_eq!(written, r#"{"ca":null,"header":null,"identity":null,"signingKeys":[],"url":null}"#);
+    }
+}

@@ -40,7 +40,7 @@ pub struct Entry {
     pub draining: bool,
     /// The generation in which this entry last changed.
     pub since: u64,
-    /// When its URL or credentials last changed.
+    /// When its URL, its `request` or its credentials last changed.
     pub retargeted: Timestamp,
     /// Present if this version cannot read the entry whole. `spec` is then a stand-in that is good only for queueing.
     #[serde(skip)]
