@@ -74,16 +74,24 @@ impl<'a> Secrets<'a> {
         let field = "tls.clientCertificateRef";
         let entry = |key: &str| SecretRef { name: name.into(), key: key.into() };
         let chain = self.certificates(field, &entry("tls.crt"))?;
-        let key = self.read(field, &entry("tls.key"), Kind::Pem, |text| match PrivateKeyDer::from_pem_slice(text.as_bytes()) {
-            Ok(_) => Ok(text),
-            Err(_) if text.contains("ENCRYPTED") => Err("holds a key with a passphrase: save it without one".into()),
-            Err(_) => Err("holds no PEM private key".into()),
+        let key = self.read(field, &entry("tls.key"), Kind::Pem, |text| {
+            match PrivateKeyDer::from_pem_slice(text.as_bytes()) {
+                Ok(_) => Ok(text),
+                Err(_) if text.contains("ENCRYPTED") => {
+                    Err("holds a key with a passphrase: save it without one".into())
+                }
+                Err(_) => Err("holds no PEM private key".into()),
+            }
         })?;
         Ok((chain, key))
     }
 
     /// Reads a destination's credentials. `written_url` is the URL from its spec, if a part of that is secret.
-    pub(crate) fn complete(&self, config: &DestinationConfig, written_url: Option<String>) -> Result<Credentials, Invalid> {
+    pub(crate) fn complete(
+        &self,
+        config: &DestinationConfig,
+        written_url: Option<String>,
+    ) -> Result<Credentials, Invalid> {
         let url = match &config.address {
             Address::Url(_) => written_url,
             Address::Secret(reference) => {

@@ -715,7 +715,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: '`Ready` (the queues exist and every ingest pod routes to them), `Reconciling`, `Stalled` and `Degraded`.'
+                description: '`Ready` (the queues exist and every ingest pod routes to them), `Reconciling` and `Stalled`.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
