@@ -2,11 +2,11 @@
 # Puts the programs and the library that the demo and the tests need in .tools/bin.
 #
 #   scripts/tools.sh              all that `make test` needs
-#   scripts/tools.sh NAME...      only these: any of the above, or shellcheck, wrk, nginx
+#   scripts/tools.sh NAME...      only these: any of the above, or shellcheck, wrk
 #
 # Each comes from the first source that has it recent enough: PATH, Debian's packages, conda-forge (if micromamba is
-# installed), or its makers' releases. Nothing outside .tools changes, except that wrk and nginx, which need system
-# libraries, are installed with apt-get.
+# installed), or its makers' releases. Nothing outside .tools changes, except that wrk, which needs system
+# libraries, is installed with apt-get.
 set -euo pipefail
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -56,7 +56,9 @@ describe() {
       ;;
     libfaketime.so.1) minimums=0.9 debian=libfaketime ;;
     wrk) minimums=4.0 debian=wrk suites='' ;;
-    nginx) minimums=1.18 debian=nginx-light suites='' version_args=(-v) ;;
+    nginx) minimums=1.18 debian='nginx-light nginx' conda=nginx version_args=(-v) ;;
+    tinyproxy) minimums=1.11 debian=tinyproxy-bin version_args=(-v) ;;
+    openssl) minimums=3.0 debian=openssl conda=openssl version_args=(version) ;;
     *)
       echo "tools.sh: no such tool: $1" >&2
       exit 2
@@ -200,7 +202,8 @@ provide() {
   return 1
 }
 
-[[ $# -gt 0 ]] || set -- nats-server etcd kube-apiserver kubectl helm prometheus promtool actionlint libfaketime.so.1
+[[ $# -gt 0 ]] || set -- nats-server etcd kube-apiserver kubectl helm prometheus promtool actionlint libfaketime.so.1 \
+  nginx tinyproxy openssl
 for tool in "$@"; do describe "$tool"; done
 
 mkdir -p "$bin"

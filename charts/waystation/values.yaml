@@ -94,6 +94,8 @@ dispatcher:
   deliveryLog: false
   # Send deliveries through this HTTP proxy.
   proxy: ""
+  # Hosts, domains and CIDRs that skip the proxy, such as [.svc, 10.0.0.0/8].
+  noProxy: []
 
 nats:
   # false: use the server named in `external`.

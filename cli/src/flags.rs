@@ -139,6 +139,9 @@ pub(crate) struct Dispatcher {
     /// An HTTP proxy for all deliveries; HTTP_PROXY and the like are ignored
     #[arg(long, env = "WAYSTATION_PROXY", value_name = "URL", hide_env_values = true)]
     proxy: Option<String>,
+    /// Hosts, domains and CIDRs that skip --proxy, separated by commas
+    #[arg(long, env = "WAYSTATION_NO_PROXY", value_name = "LIST")]
+    no_proxy: Option<waystation_dispatcher::NoProxy>,
     /// How long to wait after SIGTERM for the requests under way
     #[arg(long, env = "WAYSTATION_SHUTDOWN_TIMEOUT", value_name = "SPAN", default_value = "35s", value_parser = timespan::parse)]
     shutdown_timeout: Duration,
@@ -150,7 +153,15 @@ impl Dispatcher {
         // Parsed here, since clap would repeat a bad value, and with it any password.
         let parse = |text: &str| url::Url::parse(text).ok().filter(|url| url.scheme() == "http");
         let proxy = self.proxy.as_deref().map(|text| parse(text).context("--proxy must be an http URL")).transpose()?;
-        Ok(waystation_dispatcher::Options { memory, connection_lifetime, proxy, delivery_log, shutdown_timeout })
+        let no_proxy = self.no_proxy.clone().unwrap_or_default();
+        Ok(waystation_dispatcher::Options {
+            memory,
+            connection_lifetime,
+            proxy,
+            no_proxy,
+            delivery_log,
+            shutdown_timeout,
+        })
     }
 }
 

@@ -30,6 +30,9 @@ spec:
             {{- with $dispatcher.proxy }}
             - {{ printf "--proxy=%s" . | quote }}
             {{- end }}
+            {{- with $dispatcher.noProxy }}
+            - {{ printf "--no-proxy=%s" (join "," .) | quote }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
           {{- include "waystation.serviceContainer" $part | nindent 10 }}

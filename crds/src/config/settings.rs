@@ -167,7 +167,7 @@ fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
     let fits = name.len() <= 63
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    require(fits, field, "must be up to 63 letters, digits, `-`, `.` and `_`, and start with a letter or digit")
+    require(fits, field, "must be up to 63 ASCII letters, digits, `-`, `.` and `_`, and start with a letter or digit")
 }
 
 /// Validates an origin, and writes it as browsers send it.

@@ -65,7 +65,7 @@ impl Sender {
             request: &template,
             credentials,
             egress,
-            proxy: options.proxy.as_ref(),
+            proxy: options.proxy_for(&template.url),
             title_case_headers: config.title_case_headers,
             timeout: config.timeout,
             handlers: config.tuning.handlers as usize,

@@ -156,6 +156,12 @@ async fn every_service_is_told_the_jetstream_domain() {
 }
 
 #[tokio::test]
+async fn the_hosts_that_skip_the_proxy_become_one_flag() {
+    let objects = render(json!({"dispatcher": {"noProxy": [".svc", "10.0.0.0/8"]}})).await;
+    assert!(items(&container(&objects, "dispatcher")["args"]).contains(&json!("--no-proxy=.svc,10.0.0.0/8")));
+}
+
+#[tokio::test]
 async fn the_admission_policy_can_be_left_out() {
     let objects = render(json!({"nats": {"admissionPolicy": false}})).await;
     assert!(objects.iter().all(|object| object["apiVersion"] != "admissionregistration.k8s.io/v1"));

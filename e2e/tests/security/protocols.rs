@@ -120,7 +120,8 @@ async fn the_cause_of_a_missing_answer_is_named_without_the_url() {
     hub.sender().post("m").await.accepted();
 
     assert_eq!(offline_cause(&hub, "refusing").await, "tcp connect error: Connection refused (os error 111)");
-    assert_eq!(offline_cause(&hub, "untrusted").await, "TLS handshake failed: invalid peer certificate: UnknownIssuer");
+    let untrusted = offline_cause(&hub, "untrusted").await;
+    assert!(untrusted.starts_with("TLS handshake failed: the issuer of the receiver's certificate is not trusted."));
     assert!(offline_cause(&hub, "hanging").await.starts_with("timeout: no "));
 }
 

@@ -154,7 +154,9 @@ spec:
                 pattern: ^[0-9]+(\.[0-9]{1,3})?([KMGT]i|[kMGT])?$
                 x-kubernetes-int-or-string: true
               errorBackoff:
-                description: 'Up to 8 earlier delays before `errorRetry` applies, such as `[5s, 1m, 10m]`. Default: none.'
+                description: |-
+                  Up to 8 earlier delays before `errorRetry` applies, such as `[5s, 1m, 10m]`. Default: `[5s, 1m, 10m, 1h]`,
+                  or none if `errorRetry` is set.
                 items:
                   minimum: 0.0
                   pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
@@ -416,7 +418,7 @@ spec:
                 nullable: true
                 type: integer
               offlineRetry:
-                description: 'How often an offline destination is probed. Default: 60s.'
+                description: 'How often an offline destination is probed. Default: after 1s, 2s, 4s and so on, up to every 60s.'
                 minimum: 0.0
                 pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
                 x-kubernetes-preserve-unknown-fields: true

@@ -122,7 +122,6 @@ fn a_destination_that_takes_a_hundred_a_second_gets_most_of_that_with_few_refusa
             let first = run_with_backlog(&mut world, 10);
             let later = run_with_backlog(&mut world, 30);
             let case = format!("{retry_after:?}, {latency} ms: {first:?}, then {later:?}");
-            println!("{case}");
             assert!(first.per_second >= 60.0 && first.requests_each < 1.5, "{case}");
             assert!(later.per_second >= 75.0 && later.requests_each < 1.1, "{case}");
             assert_eq!(world.schedule.summary().carried.recent.rejections, 0, "{case}");
@@ -138,7 +137,6 @@ fn other_limits_are_found_too() {
             run_with_backlog(&mut world, 10);
             let got = run_with_backlog(&mut world, if rate < 100.0 { 60 } else { 15 });
             let case = format!("{retry_after:?}, {rate} with a burst of {burst}: {got:?}");
-            println!("{case}");
             assert!(got.per_second >= 0.6 * rate && got.requests_each < 1.5, "{case}");
         }
     }
@@ -155,7 +153,6 @@ fn a_limit_for_each_second_on_the_clock_is_found() {
             if count > 100 { busy(429, retry_after) } else { answer(Outcome::Success) }
         };
         let got = run_with_backlog(&mut World::new(1, default_rules(), Box::new(script)), 40);
-        println!("{retry_after:?}: {got:?}");
         assert!(got.per_second >= 60.0 && got.requests_each < 1.5, "{retry_after:?}: {got:?}");
     }
 }
@@ -194,7 +191,6 @@ fn rate_with(script: Script) -> f64 {
 fn random_503s_are_not_paced() {
     let possible = rate_with(by_chance(0.0, busy(503, None)));
     let with_503s = rate_with(by_chance(0.3, busy(503, None)));
-    println!("{with_503s} of {possible}");
     assert!(with_503s >= 0.65 * possible, "{with_503s} of {possible}");
     // An attempt with no answer at all has never been paced.
     assert_eq!(with_503s, rate_with(by_chance(0.3, answer(Outcome::Offline))));
@@ -205,7 +201,6 @@ fn random_429s_do_not_bring_a_destination_to_a_crawl() {
     for share in [0.02, 0.3] {
         let unpaced = rate_with(by_chance(share, busy(503, None)));
         let paced = rate_with(by_chance(share, busy(429, None)));
-        println!("{share}: {paced} of {unpaced}");
         assert!(paced >= 0.5 * unpaced, "{share}: {paced} of {unpaced}");
     }
 }

@@ -12,6 +12,7 @@ mod results;
 mod rig;
 mod statistics;
 mod table;
+mod throttled;
 mod throughput;
 mod wrk;
 
@@ -78,6 +79,8 @@ enum Row {
     Large,
     /// Listing and replaying dead letters.
     DeadLetters,
+    /// A receiver that answers 429 beyond 100 a second, with and without `Retry-After`.
+    Throttled,
 }
 
 impl Arguments {

@@ -2,11 +2,9 @@
 
 use std::cell::Cell;
 use std::net::SocketAddr;
-use std::process::Command;
 
 use tempfile::TempDir;
-use tokio::net::TcpStream;
-use waystation_e2e::{Process, Sender, eventually, free_address, tool};
+use waystation_e2e::{Process, Sender, free_address, start_nginx};
 
 pub struct Nginx {
     pub process: Process,
@@ -33,23 +31,12 @@ impl Nginx {
     async fn start(name: &str, upstream: &str, locations: &str) -> Self {
         let folder = TempDir::new().expect("a temporary folder");
         let address = free_address();
-        let temporary =
-            ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|use_| format!("{use_}_temp_path tmp;"));
-        let config = format!(
-            "daemon off; master_process off; pid nginx.pid; error_log stderr;
-             events {{ worker_connections 1024; }}
-             http {{
-                 access_log off; keepalive_requests 1000000000; client_body_buffer_size 128k; {}
-                 {upstream}
-                 server {{ listen {address}; {locations} location = /status {{ stub_status; }} }}
-             }}",
-            temporary.concat()
+        let http = format!(
+            "access_log off; keepalive_requests 1000000000; client_body_buffer_size 128k;
+             {upstream}
+             server {{ listen {address}; {locations} location = /status {{ stub_status; }} }}"
         );
-        std::fs::write(folder.path().join("nginx.conf"), config).expect("the config is written");
-        let mut command = Command::new(tool("nginx"));
-        command.arg("-p").arg(folder.path()).args(["-c", "nginx.conf"]);
-        let process = Process::spawn(name, command);
-        eventually("nginx listens", async || TcpStream::connect(address).await).await;
+        let process = start_nginx(name, folder.path(), address, &http).await;
         Self { process, address, status: Sender::new(address), status_requests: Cell::new(0), _folder: folder }
     }
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use futures::FutureExt;
 
 use crate::throughput::{Scenario, Throughput};
-use crate::{Arguments, Row, backlog, dead_letters, latency, readiness, throughput};
+use crate::{Arguments, Row, backlog, dead_letters, latency, readiness, throttled, throughput};
 
 /// One entry for each round.
 #[derive(Default)]
@@ -20,6 +20,7 @@ pub struct Results {
     pub dead_letters: Option<dead_letters::DeadLetters>,
     pub apply: Option<readiness::Apply>,
     pub many: Option<readiness::Many>,
+    pub throttled: Vec<throttled::Throttled>,
     pub failures: Vec<String>,
 }
 
@@ -47,6 +48,9 @@ impl Results {
         for _ in 0..rounds {
             if arguments.wants(&[Row::Latency, Row::Memory]) {
                 self.latency.extend(attempt("latency", failures, latency::measure(seconds)).await);
+            }
+            if arguments.wants(&[Row::Throttled]) {
+                self.throttled.extend(attempt("throttled", failures, throttled::measure(seconds)).await);
             }
             for &(scenario, _) in &scenarios {
                 let measured = attempt(scenario.name(), failures, throughput::measure(scenario, seconds)).await;

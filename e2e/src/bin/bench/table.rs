@@ -7,7 +7,7 @@ use crate::results::Results;
 use crate::rig::{Cpu, Memory};
 use crate::statistics::{median, percentile};
 use crate::throughput::{Scenario, Throughput};
-use crate::{Arguments, Row};
+use crate::{Arguments, Row, throttled};
 
 /// How much the operator may grow after the first tenth of a replay, for its memory to count as flat.
 const FLAT_MIB: f64 = 8.0;
@@ -52,6 +52,7 @@ fn rows(arguments: &Arguments, results: &Results) -> Vec<(Row, String, &'static 
         (row, scenario.name().to_owned(), "none; against nginx", share(rate(scenario), rate(baseline), None))
     };
     let many = format!("{} small destinations on three NATS nodes", arguments.destinations);
+    let well_paced = "at least 60 a second, at under 1.5 requests each";
     let under_64 = "under 64 MiB each";
     vec![
         (Row::One, One.name().into(), "at least 0.60 of nginx", share(rate(One), rate(Nginx), Some(0.6))),
@@ -92,6 +93,18 @@ fn rows(arguments: &Arguments, results: &Results) -> Vec<(Row, String, &'static 
         reported(Row::Large, Large, NginxLarge),
         (Row::DeadLetters, format!("The first page of {large} dead letters"), "under 1 s", first_page(results)),
         (Row::DeadLetters, "The operator's memory in `replay --all`".into(), "flat", replay(results)),
+        (
+            Row::Throttled,
+            "A receiver that answers 429 beyond 100 a second".into(),
+            well_paced,
+            paced(results, |round| round.bare),
+        ),
+        (
+            Row::Throttled,
+            "The same, with `Retry-After: 1`".into(),
+            well_paced,
+            paced(results, |round| round.with_retry_after),
+        ),
     ]
 }
 
@@ -147,6 +160,14 @@ fn replay(results: &Results) -> Figure {
     let seconds = run.replay.as_secs_f64();
     let figure = format!("{before:.0} MiB before, {early:.0} after a tenth, {peak:.0} at most; {seconds:.0} s in all");
     Some((figure, Some(peak - early < FLAT_MIB)))
+}
+
+fn paced(results: &Results, way: fn(&throttled::Throttled) -> throttled::Drain) -> Figure {
+    let rounds = || results.throttled.iter().map(way);
+    let rate = median(rounds().map(|round| round.rate))?;
+    let requests_per_success = median(rounds().map(|round| round.requests_per_success))?;
+    let figure = throttled::Drain { rate, requests_per_success };
+    Some((figure.to_string(), Some(rate >= 60.0 && requests_per_success < 1.5)))
 }
 
 fn costs(results: &Results) -> Vec<String> {

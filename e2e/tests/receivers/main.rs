@@ -1,0 +1,10 @@
+//! Delivery to receivers as they really are: nginx, a forward proxy, odd certificates and untidy answers.
+
+mod answers;
+mod certificates;
+mod headers;
+mod nginx;
+mod patience;
+mod proxy;
+mod support;
+mod tls;
