@@ -25,6 +25,7 @@ mod schedule;
 mod watchdog;
 mod worker;
 
+pub use self::http::{Preview, PreviewError, preview};
 pub use no_proxy::{InvalidNoProxy, NoProxy};
 pub use options::{DELIVERY_LOG, Options};
 pub use ownership::run;
