@@ -1,9 +1,10 @@
-//! Hubs with something stuck in them, and ways to look at it.
+//! Helpers that set up hubs with stuck messages and run commands against them.
 
 use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+pub use waystation_e2e::assert_mentions;
 use waystation_e2e::{Hub, Output, Process, Receiver, Reply, destination, merge, waystation};
 
 /// How long a test watches for something that must not happen.
@@ -59,14 +60,7 @@ pub fn assert_exit(output: &Output, code: i32) {
     assert_eq!(output.code, Some(code), "`{}` printed:\n{}", output.command, output.text());
 }
 
-#[track_caller]
-pub fn assert_mentions(text: &str, parts: &[&str]) {
-    for part in parts {
-        assert!(text.contains(part), "no {part:?} in:\n{text}");
-    }
-}
-
-/// `billing` with one dead letter, two messages in its retry queue and three queued behind an outage.
+/// Starts a hub where `billing` has one dead letter, two messages in its retry queue and three queued by an outage.
 pub async fn hub_with_every_queue_in_use() -> (Hub, Receiver) {
     let receiver = rejecting().await;
     let hub = Hub::run(&[to("billing", &receiver, json!({"offlineRetry": "1h"}))]).await;

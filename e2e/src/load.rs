@@ -4,23 +4,25 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use http::Method;
-use waystation_e2e::Sender;
+
+use crate::Sender;
 
 const LANES: usize = 4;
 const PACE: Duration = Duration::from_millis(40);
 
+/// What became of the messages that [`under_load`] posted.
 #[derive(Default)]
 pub struct Sent {
     /// The bodies answered with 202.
     pub accepted: Vec<String>,
-    /// Every other status.
+    /// The status of each answer that was not a 202.
     pub refused: Vec<u16>,
     /// Requests that got no answer.
     pub broken: Vec<String>,
 }
 
 /// Posts for as long as `work` runs. Half the lanes keep their connection, and half open one for each message.
-pub async fn during(sender: &Sender, work: impl Future<Output = ()>) -> Sent {
+pub async fn under_load(sender: &Sender, work: impl Future<Output = ()>) -> Sent {
     let done = Cell::new(false);
     let sent = RefCell::new(Sent::default());
     let lane = async |lane: usize| {
