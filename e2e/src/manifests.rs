@@ -4,12 +4,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The hub's DispatchSettings: `spec` over small queues, since NATS reserves every queue's disk in full.
+///
+/// `errorRetry` is set, so that a rejected message stays where a test can look at it. `"errorRetry": null` in `spec`
+/// brings back the early retries of a hub that sets nothing.
 pub fn settings(spec: Value) -> Value {
-    let small = json!({
+    let base = json!({
+        "errorRetry": "6h",
         "endpointQueueSize": "32Mi",
         "storage": {"queue": "32Mi", "retry": "16Mi", "deadLetters": "16Mi"},
     });
-    resource("DispatchSettings", "default", merge(small, spec))
+    resource("DispatchSettings", "default", merge(base, spec))
 }
 
 /// A Destination with this name and spec.

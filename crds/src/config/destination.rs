@@ -273,6 +273,12 @@ mod tests {
     }
 
     #[test]
+    fn a_header_value_beyond_ascii_waits_for_pods_that_take_it() {
+        let level = |value| compile(&format!("url: http://h\nheaders: {{X-Team: {value}}}")).unwrap().feature_level();
+        assert_eq!([level("Team"), level("Équipe")], [level::FIRST_RELEASE, level::SECOND_RELEASE]);
+    }
+
+    #[test]
     fn each_error_names_its_field() {
         for (yaml, field) in [
             ("errorBackoff: [1s, soon]", "spec.errorBackoff[1]"),
@@ -281,6 +287,7 @@ mod tests {
             ("dispatcher: {handlers: 0}", "spec.dispatcher.handlers"),
             ("offlineStatuses: [200]", "spec.offlineStatuses[0]"),
             ("include: [{cel: '1 +'}]", "spec.include[0].cel"),
+            ("finalStatuses: [400]\nordering: {}", "spec.finalStatuses"),
             ("exclude: []", "spec.exclude"),
             ("headers: {Via: x}", "spec.headers[\"Via\"]"),
             ("ordering: {key: [{json: a}]}", "spec.ordering.key[0].json"),

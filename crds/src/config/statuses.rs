@@ -3,7 +3,7 @@
 use super::values::count;
 use crate::Invalid;
 use crate::invalid::{compile_each, require};
-use crate::resource::DestinationSpec;
+use crate::resource::{DestinationSpec, OnGiveup};
 
 const DEFAULT_OFFLINE: [u16; 8] = [404, 408, 429, 501, 502, 503, 504, 505];
 const MAX_ENTRIES: usize = 300;
@@ -37,6 +37,9 @@ impl Statuses {
         require_apart("successStatuses", &successes, "offlineStatuses", &offline)?;
         require_apart("finalStatuses", &finals, "offlineStatuses", &offline)?;
         require_apart("finalStatuses", &finals, "successStatuses", &successes)?;
+        let blocks = spec.ordering.as_ref().is_some_and(|ordering| ordering.on_giveup != Some(OnGiveup::Continue));
+        let cause = "needs ordering.onGiveup: Continue, since under Block no message is ever given up";
+        require(finals.is_empty() || !blocks, "finalStatuses", cause)?;
         let offline = if spec.offline_statuses.is_some() { offline } else { DEFAULT_OFFLINE.into() };
         Ok(Self { successes, finals, offline })
     }

@@ -3,13 +3,18 @@
 use std::time::Duration;
 
 use serde_json::json;
-use waystation_e2e::{Hub, Receiver, Reply, eventually_within};
+use waystation_e2e::{Hub, Receiver, Reply, eventually_within, settings};
 
 #[tokio::test]
 async fn by_default_one_error_and_one_outage_each_cost_seconds() {
     let rejecting = Receiver::answering(|request| Reply::status(if request.attempt() == 1 { 500 } else { 200 })).await;
     let away = Receiver::stopped();
-    let hub = Hub::run(&[rejecting.destination("rejecting", json!({})), away.destination("away", json!({}))]).await;
+    let hub = Hub::run(&[
+        settings(json!({"errorRetry": null})),
+        rejecting.destination("rejecting", json!({})),
+        away.destination("away", json!({})),
+    ])
+    .await;
 
     hub.sender().post("m").await.accepted();
 
