@@ -284,8 +284,7 @@ impl Attempts {
             _ if !is_durable => Verdict::Finished(Move::Drop(Dropped::NotDurable)),
             Outcome::Error | Outcome::Final | Outcome::Unsent => Verdict::Rejected(Rejection::new(started, &attempt)),
             Outcome::Offline => {
-                self.unanswered(id, &attempt, streak, claimed, context);
-                self.slow_down(started, &attempt, context);
+                self.unanswered(id, started, &attempt, streak, claimed, context);
                 Verdict::Unanswered
             }
         };
@@ -306,19 +305,10 @@ impl Attempts {
         if attempt.retry_after.is_none() && self.poison.blames(streak) { Outcome::Error } else { Outcome::Offline }
     }
 
-    /// Tells the throttle of a 429. An offline destination is not paced, since its probes have their own schedule.
-    fn slow_down(&mut self, started: Timestamp, attempt: &Attempt, context: &Context) {
-        if self.circuit.is_offline() {
-            self.throttle.forget();
-        } else if attempt.status == Some(StatusCode::TOO_MANY_REQUESTS.as_u16()) {
-            let pause = attempt.retry_after.unwrap_or_default().min(context.rules.tuning.max_ping_interval);
-            self.throttle.refused(started, pause, context.now);
-        }
-    }
-
     fn unanswered(
         &mut self,
         id: Id,
+        started: Timestamp,
         attempt: &Attempt,
         streak: OfflineStreak,
         claimed: &mut Claimed,
@@ -328,9 +318,18 @@ impl Attempts {
         self.circuit.unanswered(attempt.retry_after, &context.rules, context.now);
         claimed.update(id, |message| message.notes.offline_streak = streak);
         if !self.circuit.is_offline() {
-            claimed.wait(id, context.now + blip_delay(streak.count, &context.rules));
+            let mut wait = blip_delay(streak.count, &context.rules);
+            if attempt.status == Some(StatusCode::TOO_MANY_REQUESTS.as_u16()) {
+                let pause = attempt.retry_after.unwrap_or_default().min(context.rules.tuning.max_ping_interval);
+                self.throttle.refused(started, pause, context.now);
+                // Paced requests go one by one. A message that is always refused must not be first after every pause.
+                wait = wait.saturating_add(pause);
+            }
+            claimed.wait(id, context.now + wait);
             return;
         }
+        // Probes have their own schedule.
+        self.throttle.forget();
         // An offline destination keeps no bodies in memory.
         claimed.make_ready(id, Place::Back, &context.rules);
         if was_offline {

@@ -96,3 +96,25 @@ async fn a_version_1_client_certificate_is_presented() {
 
     assert_eq!(receiver.wait_for(1).await[0].header("x-client"), Some("CN=hub"));
 }
+
+#[tokio::test]
+async fn a_client_key_that_cannot_be_used_is_explained() {
+    let certificates = authority_and_site().await;
+    certificates.make("p521", &[P521]).await;
+    let mut mixed = certificates.secret("site");
+    mixed["stringData"]["tls.key"] = certificates.secret("ca")["stringData"]["tls.key"].clone();
+    let url = format!("https://{}", Receiver::stopped().address());
+    let hub = Hub::run(&[
+        certificates.secret("ca"),
+        certificates.secret("p521"),
+        mixed,
+        to("p521", &url, presenting("p521")),
+        to("mixed", &url, presenting("site")),
+    ])
+    .await;
+
+    hub.sender().post("m").await.accepted();
+
+    wait_until_offline(&hub, "p521", &["tls.clientCertificateRef", "P-256"]).await;
+    wait_until_offline(&hub, "mixed", &["tls.clientCertificateRef", "not that of its first certificate"]).await;
+}

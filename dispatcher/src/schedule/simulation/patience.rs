@@ -206,6 +206,18 @@ fn random_429s_do_not_bring_a_destination_to_a_crawl() {
 }
 
 #[test]
+fn one_message_that_always_gets_a_429_does_not_starve_the_others() {
+    for retry_after in BOTH_WAYS {
+        let refusing_first = |status| -> Script {
+            Box::new(move |n, _| if n == 0 { busy(status, retry_after) } else { answer(Outcome::Success) })
+        };
+        let unpaced = rate_with(refusing_first(503));
+        let paced = rate_with(refusing_first(429));
+        assert!(paced >= 0.5 * unpaced, "{retry_after:?}: {paced} of {unpaced}");
+    }
+}
+
+#[test]
 fn a_destination_that_answers_only_429_is_offline_and_comes_back_at_full_speed() {
     let rate = Rc::new(Cell::new(10.0));
     let mut world = World::new(1, default_rules(), limited(&rate, 20.0, None));

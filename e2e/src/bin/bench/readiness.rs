@@ -56,7 +56,7 @@ pub async fn many(destinations: u64, idle_seconds: u64) -> Many {
             let count = listed["items"].as_array().into_iter().flatten().filter(|item| met(item)).count() as u64;
             if count == destinations { Ok(()) } else { Err(count) }
         })
-        .await
+        .await;
     };
     let start = Instant::now();
     kubernetes.apply(&namespace, &manifests).await.success();
