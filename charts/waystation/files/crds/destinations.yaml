@@ -138,10 +138,70 @@ spec:
                     - name
                     - secretRef
                     type: object
+                  oauth2:
+                    description: 'Fetches tokens by OAuth2''s client credentials grant, and sends them as `Authorization: Bearer`.'
+                    nullable: true
+                    properties:
+                      clientId:
+                        description: The client's id.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      params:
+                        additionalProperties:
+                          type: string
+                        description: Further parameters of the request for a token, such as `audience`. They are not secret.
+                        maxProperties: 16
+                        type: object
+                      scopes:
+                        description: 'The scopes to ask for. Default: none.'
+                        items:
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      secretRef:
+                        description: The client's secret.
+                        properties:
+                          key:
+                            description: The entry's key.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      style:
+                        description: |-
+                          Where the client's id and secret are sent. `Basic`, the default, is the `Authorization` header. `Body` is the
+                          form.
+                        enum:
+                        - Basic
+                        - Body
+                        - null
+                        nullable: true
+                        type: string
+                      tokenUrl:
+                        description: The `http` or `https` URL that issues tokens. It is not secret.
+                        maxLength: 2048
+                        pattern: ^[hH][tT][tT][pP][sS]?://
+                        type: string
+                    required:
+                    - clientId
+                    - secretRef
+                    - tokenUrl
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: give exactly one of bearer, basic and header
-                  rule: '[has(self.bearer), has(self.basic), has(self.header)].exists_one(x, x)'
+                - message: give exactly one of bearer, basic, header and oauth2
+                  rule: '[has(self.bearer), has(self.basic), has(self.header), has(self.oauth2)].exists_one(x, x)'
               deletionPolicy:
                 description: |-
                   What deleting this resource does. `Block`, the default, waits until the queued messages are delivered.
@@ -698,10 +758,30 @@ spec:
                 x-kubernetes-validations:
                 - message: url must start with http:// or https:// and a host
                   rule: self.matches('^(?i)https?://[^/?# ]')
+              urlSecretRef:
+                description: |-
+                  The entry of a Secret that holds the URL, in place of `url`. It is for a URL that is a credential, such as a Slack
+                  webhook's.
+                nullable: true
+                properties:
+                  key:
+                    description: The entry's key.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - key
+                - name
+                type: object
             type: object
             x-kubernetes-validations:
-            - message: give exactly one of url and serviceRef
-              rule: has(self.url) != has(self.serviceRef)
+            - message: give exactly one of url and serviceRef, or else urlSecretRef
+              rule: '[has(self.url), has(self.serviceRef), has(self.urlSecretRef)].exists_one(x, x)'
             - fieldPath: .id
               message: 'id cannot be changed: create a new Destination instead'
               rule: has(self.id) == has(oldSelf.id) && (!has(self.id) || self.id == oldSelf.id)
@@ -715,7 +795,7 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: '`Ready` (the queues exist and every ingest pod routes to them), `Reconciling` and `Stalled`.'
+                description: '`Ready` (the queues exist and every ingest pod routes to them), `Reconciling`, `Stalled` and `Degraded`.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:

@@ -460,7 +460,7 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: '`Ready` (every ingest pod runs these settings), `Reconciling` and `Stalled`.'
+                description: '`Ready` (every ingest pod runs these settings), `Reconciling`, `Stalled` and `Degraded`.'
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
