@@ -1,7 +1,7 @@
 //! Odd certificates and ciphers on a real nginx. Each works, or status says what to change.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, merge};
+use waystation_e2e::{Hub, Receiver, assert_mentions, cli, merge, to_yaml};
 
 use crate::certificates::{Certificates, FOR_LOOPBACK, P256, P521, issued_by};
 use crate::nginx::{Nginx, Site};
@@ -98,23 +98,18 @@ async fn a_version_1_client_certificate_is_presented() {
 }
 
 #[tokio::test]
-async fn a_client_key_that_cannot_be_used_is_explained() {
+async fn check_says_what_to_change_in_a_client_key_that_cannot_be_used() {
     let certificates = authority_and_site().await;
     certificates.make("p521", &[P521]).await;
     let mut mixed = certificates.secret("site");
     mixed["stringData"]["tls.key"] = certificates.secret("ca")["stringData"]["tls.key"].clone();
     let url = format!("https://{}", Receiver::stopped().address());
-    let hub = Hub::run(&[
-        certificates.secret("ca"),
-        certificates.secret("p521"),
-        mixed,
-        to("p521", &url, presenting("p521")),
-        to("mixed", &url, presenting("site")),
-    ])
-    .await;
+    let file = certificates.folder().join("hub.yaml");
 
-    hub.sender().post("m").await.accepted();
-
-    wait_until_offline(&hub, "p521", &["tls.clientCertificateRef", "P-256"]).await;
-    wait_until_offline(&hub, "mixed", &["tls.clientCertificateRef", "not that of its first certificate"]).await;
+    for (name, secret, advice) in [("p521", certificates.secret("p521"), "P-256"), ("site", mixed, "first certificate")]
+    {
+        std::fs::write(&file, to_yaml(&[certificates.secret("ca"), secret, to("a", &url, presenting(name))])).unwrap();
+        let printed = cli(["check", "-f", file.to_str().unwrap()]).await.failure().text();
+        assert_mentions(&printed, &["spec.tls.clientCertificateRef", "tls.key", advice]);
+    }
 }

@@ -12,6 +12,7 @@ use waystation_crds::resource::{SecretRef, SenderScheme};
 use waystation_crds::secret_text::{self, Kind};
 use waystation_queue::{Credentials, SenderSecrets};
 
+use super::client_key;
 use crate::resources::{Resources, SECRET_LABEL};
 
 /// The Secrets of one namespace.
@@ -76,7 +77,7 @@ impl<'a> Secrets<'a> {
         let chain = self.certificates(field, &entry("tls.crt"))?;
         let key = self.read(field, &entry("tls.key"), Kind::Pem, |text| {
             match PrivateKeyDer::from_pem_slice(text.as_bytes()) {
-                Ok(_) => Ok(text),
+                Ok(key) => client_key::check(key, &chain).map(|()| text).map_err(Into::into),
                 Err(_) if text.contains("ENCRYPTED") => {
                     Err("holds a key with a passphrase: save it without one".into())
                 }

@@ -8,13 +8,14 @@
 //! | Which streams exist, and whether NATS's store is the same one | `store_check` | `inventory` |
 //! | Which config the pods have taken up, and what they understand | `uptake` | |
 //! | The settings in force | `settings` | |
-//! | Who holds each id, with which spec and credentials | `plan`, `credentials` | |
+//! | Who holds each id, with which spec and credentials | `plan`, `credentials`, `client_key` | |
 //! | Creating and repairing streams | | `provision` |
 //! | When a destination leaves, and when a stream is deleted | `removal` | `cleanup` |
 //! | The config to publish, and the next step of a hold | `next_config`, `hold` | `reconciler` |
 //! | Whether each resource is `Ready` | `readiness` | |
 
 pub(crate) mod cleanup;
+mod client_key;
 pub(crate) mod credentials;
 #[cfg(test)]
 mod fixtures;
