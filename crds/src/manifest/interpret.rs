@@ -108,6 +108,10 @@ fn object(mapping: &Mapping, schema: &Value, path: &str, warnings: &mut Vec<Inva
     for key in &mapping.merged_over {
         warnings.push(Invalid::new(path_of(key), "kubectl would take this from the `<<` below it: put `<<` first"));
     }
+    for (key, reading) in &mapping.ambiguous_keys {
+        warnings
+            .push(Invalid::new(path_of(key), format!("kubectl would read this name as {reading}: put it in quotes")));
+    }
     let mut object = Map::new();
     for (key, node) in &mapping.entries {
         let field_schema = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);

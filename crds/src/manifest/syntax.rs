@@ -43,6 +43,8 @@ pub(super) struct Mapping {
     pub repeated: Vec<String>,
     /// The keys that a later `<<` gives as well. They keep their own values, and kubectl takes the merged ones.
     pub merged_over: Vec<String>,
+    /// The unquoted keys that kubectl would rename, each with the boolean or number that it reads.
+    pub ambiguous_keys: Vec<(String, Value)>,
 }
 
 impl Node {
@@ -197,7 +199,8 @@ impl<'de> Visitor<'de> for NodeReader<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
         let mut mapping = Mapping::default();
         let mut merged = BTreeMap::new();
-        while let Some(key) = map.next_key::<String>()? {
+        while let Some(Key { text: key, to_kubectl }) = map.next_key_seed(KeyReader(self))? {
+            mapping.ambiguous_keys.extend(to_kubectl.map(|reading| (key.clone(), reading)));
             let value = map.next_value_seed(self)?;
             if key == MERGE_KEY {
                 merge(value, &mut merged).map_err(A::Error::custom)?;
@@ -210,6 +213,39 @@ impl<'de> Visitor<'de> for NodeReader<'_> {
             mapping.entries.entry(key).or_insert(value);
         }
         Ok(Node::Mapping(mapping))
+    }
+}
+
+/// A mapping's key, and what kubectl reads in its place if that is something else.
+struct Key {
+    text: String,
+    to_kubectl: Option<Value>,
+}
+
+struct KeyReader<'a>(NodeReader<'a>);
+
+impl<'de> DeserializeSeed<'de> for KeyReader<'_> {
+    type Value = Key;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Key, D::Error> {
+        parser.deserialize_str(self)
+    }
+}
+
+impl<'de> Visitor<'de> for KeyReader<'_> {
+    type Value = Key;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Key, E> {
+        Ok(Key { text: text.into(), to_kubectl: None })
+    }
+
+    fn visit_borrowed_str<E>(self, text: &'de str) -> Result<Key, E> {
+        let is_renamed = |reading: &Value| self.0.is_unquoted(text) && reading.to_string().as_str() != text;
+        Ok(Key { text: text.into(), to_kubectl: yaml_1_1_value(text).filter(is_renamed) })
     }
 }
 

@@ -130,6 +130,13 @@ fn anchors_merges_tags_and_repeated_keys_are_read() {
 }
 
 #[test]
+fn free_form_json_is_read_as_kubectl_reads_it_and_a_name_that_kubectl_changes_has_a_warning() {
+    let (spec, warnings) = read_spec("Destination", "  request: {json: {x: no, y: 'no', 'n': null, 200: 1.5}}");
+    assert_eq!(spec, json!({"request": {"json": {"x": false, "y": "no", "n": null, "200": 1.5}}}));
+    assert_eq!(warnings, ["spec.request.json.y: kubectl would read this name as true: put it in quotes"]);
+}
+
+#[test]
 fn two_resources_without_a_separator_are_refused() {
     let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n";
     assert!(parse(secret.repeat(2).as_bytes()).err().unwrap().contains("`---`"));

@@ -23,6 +23,7 @@ documents one after another, or lists such as `List`. Resources of other kinds, 
 | An unquoted `yes`, `no`, `on` or `off` in a boolean field | True or false |
 | An unquoted `1_000`, `0x10` or `010` in a numeric field | 1000, 16 or 8 |
 | An unquoted `no` or `007` in a text field | That text, with a warning. kubectl needs it in quotes |
+| An unquoted `y`, `n` or `on` as a key, as in `request.json` | That text, with a warning. kubectl needs it in quotes |
 | An unquoted `010` as a time span or a size | 10, with a warning. kubectl would read 8 |
 | A field with no value, such as `headers:` | The field is left out |
 | A list with nothing under it, such as `include:` | The field is left out, with a warning |

@@ -15,7 +15,7 @@ use super::auth::Secrets;
 use super::error::SetupError;
 use super::oauth2::{self, Grant};
 use super::render::{Renderer, Share};
-use super::request::{Content, Template};
+use super::request::{Content, RequestBase};
 use super::token_cache::{Fetched, Token, TokenCache};
 use super::transport::{Connections, Transport};
 use crate::Options;
@@ -46,7 +46,7 @@ impl Lasting {
 }
 
 struct Sender {
-    template: Template,
+    base: RequestBase,
     renderer: Option<Renderer>,
     tokens: Option<TokenSource>,
     http: Connections,
@@ -97,17 +97,17 @@ impl Client {
         };
         // The boxes keep this future small for the destinations that have neither a template nor OAuth2.
         let content = match &sender.renderer {
-            None => sender.template.unchanged(envelope),
+            None => sender.base.unchanged(envelope),
             Some(renderer) => match Box::pin(renderer.render(envelope)).await {
                 Ok(content) => content,
                 Err(error) => return self.classifier.unsent(&error.to_string()),
             },
         };
         if let Some(tokens) = &sender.tokens {
-            let request = |content| sender.template.request(content, envelope, attempt);
+            let request = |content| sender.base.request(content, envelope, attempt);
             return Box::pin(self.send_with_token(&sender.http, tokens, content, request)).await;
         }
-        match self.send(&sender.http, sender.template.request(content, envelope, attempt)).await {
+        match self.send(&sender.http, sender.base.request(content, envelope, attempt)).await {
             Ok(response) => self.classifier.answered(response, None).await,
             Err(failure) => failure,
         }
@@ -185,13 +185,13 @@ impl Builder<'_> {
     }
 
     fn sender(&self, url: &Url) -> Result<Sender, Unusable> {
-        let template = Template::new(url, &self.config.headers, self.credentials)?;
-        let renderer = |request| Renderer::new(request, &template.url, &self.lasting.share);
+        let base = RequestBase::new(url, &self.config.headers, self.credentials)?;
+        let renderer = |request| Renderer::new(request, &base.url, &self.lasting.share);
         Ok(Sender {
             renderer: self.config.request.clone().map(renderer),
-            http: self.connections(&template)?,
+            http: self.connections(&base)?,
             tokens: self.token_source()?,
-            template,
+            base,
         })
     }
 
@@ -205,7 +205,7 @@ impl Builder<'_> {
     }
 
     /// The receiver and the token endpoint are reached under the same egress rules, proxy and certificates.
-    fn connections(&self, request: &Template) -> Result<Connections, SetupError> {
+    fn connections(&self, request: &RequestBase) -> Result<Connections, SetupError> {
         let transport = Transport {
             request,
             credentials: self.credentials,

@@ -18,7 +18,7 @@ use super::attempt::describe_error;
 use super::auth::sensitive;
 use super::error::SetupError;
 use super::no_answer::NoAnswer;
-use super::request::Template;
+use super::request::RequestBase;
 use super::token_cache::Token;
 use super::transport::Connections;
 
@@ -53,7 +53,7 @@ pub(super) enum TokenError {
 /// The request for a token, which is always the same.
 pub(super) struct Grant {
     /// The token endpoint's URL, and the request's headers.
-    pub head: Template,
+    pub head: RequestBase,
     form: Bytes,
 }
 
@@ -76,7 +76,7 @@ impl Grant {
                 form.append_pair("client_id", &client.client_id).append_pair("client_secret", secret);
             }
         }
-        let head = Template::new(&client.token_url, &headers, &Credentials::default())?;
+        let head = RequestBase::new(&client.token_url, &headers, &Credentials::default())?;
         Ok(Self { head, form: form.finish().into() })
     }
 

@@ -10,7 +10,7 @@ use waystation_queue::{Credentials, Envelope};
 use super::attempt::describe_error;
 use super::auth::REDACTED;
 use super::render::{Renderer, Share, TemplateFailure};
-use super::request::Template;
+use super::request::RequestBase;
 use super::signing::WEBHOOK_SIGNATURE;
 
 /// Stands for a URL that is in a Secret. The name is reserved, and never resolves.
@@ -42,20 +42,20 @@ pub enum PreviewError {
 /// The request that a destination would get for a message. No Secret is read, and no connection is opened.
 pub fn preview(config: &DestinationConfig, envelope: &Envelope) -> Result<Preview, PreviewError> {
     let url = config.address.url().cloned().unwrap_or_else(|| Url::parse(SECRET_URL).expect("a valid URL"));
-    let template = Template::new(&url, &config.headers, &placeholders(config))
+    let base = RequestBase::new(&url, &config.headers, &placeholders(config))
         .map_err(|error| PreviewError::Destination(describe_error(&error)))?;
     let mut content = match config.request.clone() {
-        Some(request) => Renderer::new(request, &template.url, &Share::default()).render_blocking(envelope)?,
-        None => template.unchanged(envelope),
+        Some(request) => Renderer::new(request, &base.url, &Share::default()).render_blocking(envelope)?,
+        None => base.unchanged(envelope),
     };
-    template.add_headers(&mut content, envelope, 1);
+    base.add_headers(&mut content, envelope, 1);
     for value in content.headers.values_mut().filter(|value| value.is_sensitive()) {
         *value = redacted_header(value);
     }
     if !config.signing.is_empty() {
         content.headers.insert(WEBHOOK_SIGNATURE, HeaderValue::from_static("v1,[redacted]"));
     }
-    let mut url = format!("{}{}", &content.url[..Position::AfterPath], shown_query(&content.url, &template.url));
+    let mut url = format!("{}{}", &content.url[..Position::AfterPath], shown_query(&content.url, &base.url));
     if let Address::Secret(secret) = &config.address {
         url = url.replacen(SECRET_URL, &format!("[the URL in the Secret {}]", secret.name), 1);
     }

@@ -37,7 +37,7 @@ pub(super) struct Content {
 }
 
 /// What is the same in all requests to one destination.
-pub(super) struct Template {
+pub(super) struct RequestBase {
     /// The URL with its query, but with no user or password.
     pub url: Url,
     /// The destination's fixed headers and its credentials, which replace the sender's headers of the same names.
@@ -45,7 +45,7 @@ pub(super) struct Template {
     signer: Option<Signer>,
 }
 
-impl Template {
+impl RequestBase {
     /// A user and a password in the `url` become a header.
     pub(super) fn new(url: &Url, headers: &HeaderMap, credentials: &Credentials) -> Result<Self, SetupError> {
         let mut url = url.clone();

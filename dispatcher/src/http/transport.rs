@@ -12,7 +12,7 @@ use super::egress::{self, GuardedResolver};
 use super::error::SetupError;
 use super::no_answer::{NoAnswer, is_refused_tunnel};
 use super::proxy::Proxy;
-use super::request::Template;
+use super::request::RequestBase;
 use super::tls;
 
 /// It is sent when the sender gave none.
@@ -29,7 +29,7 @@ const HTTP2_ANSWER_BUFFER: u32 = 64 << 10;
 
 /// What a destination's connections depend on.
 pub(super) struct Transport<'a> {
-    pub request: &'a Template,
+    pub request: &'a RequestBase,
     pub credentials: &'a Credentials,
     pub egress: &'a Egress,
     pub proxy: Option<&'a Url>,
@@ -156,10 +156,10 @@ mod tests {
     }
 
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, which these tests do not need")]
-    fn template_and_builder(url: &Url, timeout: Duration) -> (Template, ClientBuilder) {
+    fn base_and_builder(url: &Url, timeout: Duration) -> (RequestBase, ClientBuilder) {
         _ = rustls::crypto::ring::default_provider().install_default();
         let credentials = &Credentials::default();
-        let request = Template::new(url, &HeaderMap::new(), credentials).unwrap();
+        let request = RequestBase::new(url, &HeaderMap::new(), credentials).unwrap();
         let egress = &Egress::default();
         let builder = Transport {
             request: &request,
@@ -178,7 +178,7 @@ mod tests {
     async fn a_request_that_is_dropped_is_not_completed_later() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = Url::parse(&format!("http://{}", listener.local_addr().unwrap())).unwrap();
-        let (template, builder) = template_and_builder(&url, Duration::from_hours(1));
+        let (base, builder) = base_and_builder(&url, Duration::from_hours(1));
         let client = builder.build().unwrap();
         // The body is far larger than the kernel's buffers.
         let body = vec![0; 64 << 20];
@@ -198,7 +198,7 @@ mod tests {
         };
 
         let mut socket = tokio::select! {
-            answer = client.execute(template.request(template.unchanged(&envelope), &envelope, 1)) => panic!("nothing has answered: {answer:?}"),
+            answer = client.execute(base.request(base.unchanged(&envelope), &envelope, 1)) => panic!("nothing has answered: {answer:?}"),
             socket = first_byte => socket,
         };
 
@@ -212,7 +212,7 @@ mod tests {
         let live = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addresses = [dead.local_addr().unwrap(), live.local_addr().unwrap()];
         let url = Url::parse("http://localhost/").unwrap();
-        let (_, builder) = template_and_builder(&url, Duration::from_secs(6));
+        let (_, builder) = base_and_builder(&url, Duration::from_secs(6));
         let client = builder.resolve_to_addrs("localhost", &addresses).build().unwrap();
         tokio::spawn(async move {
             let (mut socket, _) = live.accept().await.unwrap();

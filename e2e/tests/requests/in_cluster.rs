@@ -35,12 +35,12 @@ async fn a_json_template_is_kept_whole_and_a_bad_one_is_reported_in_status() {
     let receiver = Receiver::start().await;
     let with_json =
         |name, json| destination(name, json!({"urlSecretRef": reference("url"), "request": {"json": json}}));
-    let object = with_json("object", json!({"a": [{"n": "${body.n}"}, 1.5, true], "none": "${null}"}));
-    let manifests = [object, with_json("string", json!("${[body.n]}")), secret("url", &receiver.url())];
+    let object = with_json("object", json!({"a": [{"id": "${body.id}"}, 1.5, true], "none": "${null}"}));
+    let manifests = [object, with_json("string", json!("${[body.id]}")), secret("url", &receiver.url())];
     let hub = Hub::builder().kubernetes(&kubernetes, &namespace).start(&manifests).await;
 
-    hub.sender().post(r#"{"n": 7}"#).await.accepted();
-    receiver.wait_for_bodies([r#"{"a":[{"n":7},1.5,true],"none":null}"#, "[7]"]).await;
+    hub.sender().post(r#"{"id": 7}"#).await.accepted();
+    receiver.wait_for_bodies([r#"{"a":[{"id":7},1.5,true],"none":null}"#, "[7]"]).await;
 
     kubernetes.apply(&namespace, &[with_json("bad", json!({"a": "${bdy}"}))]).await.success();
     let is_invalid = |resource: &Value| Kubernetes::condition(resource, "Ready")["reason"] == "InvalidSpec";

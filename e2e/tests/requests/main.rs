@@ -4,6 +4,7 @@
 mod explain;
 mod in_cluster;
 mod issuer;
+mod mixed_versions;
 mod oauth2;
 mod recipes;
 mod saved_secrets;

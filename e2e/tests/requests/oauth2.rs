@@ -1,9 +1,10 @@
 //! `auth.oauth2`, against a token endpoint of the tests' own.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde_json::json;
-use waystation_e2e::{Authority, Hub, Receiver, Reply, eventually, merge, secret, settings};
+use waystation_e2e::{Authority, Hub, Receiver, Reply, eventually, free_address, merge, secret, settings};
 
 use crate::issuer::{CLIENT_ID, CLIENT_SECRET, Grant, Issuer};
 use crate::support::{reference, wait_for_failure};
@@ -157,8 +158,7 @@ async fn each_fault_of_a_token_endpoint_is_named() {
 #[tokio::test]
 async fn the_token_url_obeys_the_egress_rules() {
     let issuer = Issuer::start().await;
-    let api =
-        Receiver::start_on(std::net::SocketAddr::from(([127, 0, 0, 2], waystation_e2e::free_address().port()))).await;
+    let api = Receiver::start_on(SocketAddr::from(([127, 0, 0, 2], free_address().port()))).await;
     let by_name = json!({"tokenUrl": format!("http://localhost:{}/", issuer.endpoint.address().port())});
     let hub = Hub::run(&[
         settings(json!({"egress": {"deny": ["127.0.0.1/32", "::1/128"]}})),

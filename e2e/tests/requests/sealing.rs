@@ -1,13 +1,14 @@
 //! Credentials open only for the places that they were sealed for.
 
 use std::io::{Read, Write};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, destination, eventually, secret};
+use waystation_e2e::{Hub, Receiver, destination, eventually, secret, throughout};
 
 use crate::issuer::{CLIENT_SECRET, Issuer};
 use crate::support::reference;
@@ -70,11 +71,14 @@ async fn a_spec_that_is_changed_in_nats_gets_no_sealed_secret() {
     hub.dispatchers[0].restart();
 
     eventually("the dispatcher runs the changed config", async || {
-        hub.metrics().await.label_values("destination").contains("token-url") && hub.logs().contains("key")
+        let metrics = hub.metrics().await;
+        ["token-url", "path", "secret-url"]
+            .iter()
+            .all(|id| metrics.get("destination_online", &[("destination", id)]).is_some())
     })
     .await;
     let requests = || api.count() + elsewhere.count() + issuer.endpoint.count();
-    waystation_e2e::throughout(std::time::Duration::from_secs(2), "nothing is sent", async || requests() == 0).await;
+    throughout(Duration::from_secs(2), "nothing is sent", async || requests() == 0).await;
     hub.main().restart();
     api.wait_for(3).await;
     assert_eq!(elsewhere.count(), 0);

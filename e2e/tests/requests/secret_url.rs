@@ -1,8 +1,9 @@
 //! `urlSecretRef`.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Authority, Hub, Receiver, Reply, assert_mentions, destination, merge, secret};
+use waystation_e2e::{Authority, Hub, Receiver, Reply, assert_mentions, destination, eventually, merge, secret};
 
+use crate::sealing::Published;
 use crate::support::{check, explain, reference, wait_for_failure};
 
 const MARKER: &str = "m4rk3rOfASecretUrl";
@@ -34,7 +35,7 @@ async fn messages_queue_while_the_secret_is_missing_or_wrong_and_then_follow_it(
     // The last good spec still follows its Secret.
     let [_, second] = at("second");
     hub.write(&[merge(hook.clone(), json!({"spec": {"timeout": "soon"}})), second]).await;
-    waystation_e2e::eventually("the second URL is in use", async || {
+    eventually("the second URL is in use", async || {
         hub.sender().post("2").await.accepted();
         receiver.requests().iter().any(|request| request.target == "/second/2?key=k")
     })
@@ -75,7 +76,7 @@ async fn a_secret_url_shows_nowhere_whatever_fails() {
         wait_for_failure(&hub, id, cause).await;
         shown += &hub.cli(&["show", id, &message]).await.text();
     }
-    let config = crate::sealing::Published::read(&hub).await.json;
+    let config = Published::read(&hub).await.json;
     assert_mentions(&config, &["urlSecretRef"]);
     let explained = explain(&manifests, r#"{"id": 7}"#, &[]).await;
     assert_mentions(&explained, &["POST [the URL in the Secret failing]/7\n"]);
