@@ -33,8 +33,8 @@ async fn secrets_that_were_saved_on_windows_or_have_accents_work() {
     // `echo token > file` in cmd.exe keeps the space.
     let mut manifests =
         vec![settings(json!({"ingest": {"senders": [sender]}})), from_file("sender", "sent-token \r\n")];
-    let saves: [(&str, fn(&str) -> Vec<u8>); 2] = [("powershell", as_powershell_saves), ("notepad", as_notepad_saves)];
-    for (id, save) in saves {
+    for id in ["powershell", "notepad"] {
+        let save = if id == "powershell" { as_powershell_saves } else { as_notepad_saves };
         let [url, token, ca, key] = ["url", "token", "ca", "key"].map(|kind| format!("{id}-{kind}"));
         // A bundle of files that were joined has a byte order mark before each certificate.
         let bundle = [save(&Authority::generate().pem()), save(&authority.pem())].concat();
