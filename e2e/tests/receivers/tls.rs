@@ -109,7 +109,7 @@ async fn check_says_what_to_change_in_a_client_key_that_cannot_be_used() {
     for (name, secret, advice) in [("p521", certificates.secret("p521"), "P-256"), ("site", mixed, "first certificate")]
     {
         std::fs::write(&file, to_yaml(&[certificates.secret("ca"), secret, to("a", &url, presenting(name))])).unwrap();
-        let printed = cli(["check", "-f", file.to_str().unwrap()]).await.failure().text();
+        let printed = cli(["check", "-f", file.to_str().unwrap()]).await.success().stderr;
         assert_mentions(&printed, &["spec.tls.clientCertificateRef", "tls.key", advice]);
     }
 }
