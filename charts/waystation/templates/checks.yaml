@@ -99,8 +99,8 @@
 {{- range $name, $spec := .Values.destinations }}
   {{- if not (kindIs "invalid" $spec) }}
   {{- include "waystation.checkFields" (dict "value" $spec "schema" $schemas.destinations "path" (printf "destinations.%s" $name)) }}
-  {{- if eq (empty $spec.url) (empty $spec.serviceRef) }}
-  {{- fail (printf "Give destinations.%s exactly one of url and serviceRef" $name) }}
+  {{- if ne 1 (len (compact (list $spec.url $spec.serviceRef $spec.urlSecretRef))) }}
+  {{- fail (printf "Give destinations.%s exactly one of url and serviceRef, or else urlSecretRef" $name) }}
   {{- end }}
   {{- end }}
 {{- end }}

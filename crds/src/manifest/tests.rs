@@ -76,6 +76,7 @@ fn text_that_only_kubectl_would_misread_stays_text_with_a_warning() {
     let (spec, warnings) = read_spec("Destination", "  id: no\n  timeout: 010\n  headers: {A: 007, B: 'on', Y: b}");
     assert_eq!(spec, json!({"id": "no", "timeout": "010", "headers": {"A": "007", "B": "on", "Y": "b"}}));
     let expected = [
+        "spec.headers.Y: kubectl would read this name as true: put it in quotes",
         "spec.headers.A: kubectl would read 007 as 7: put the value in quotes",
         "spec.id: kubectl would read no as false: put the value in quotes",
         "spec.timeout: kubectl would read 010 as 8: put the value in quotes",

@@ -55,6 +55,14 @@ async fn bad_values_fail_with_the_fix() {
 }
 
 #[tokio::test]
+async fn a_destination_with_a_secret_url_and_a_template_is_passed_on_whole() {
+    let request = json!({"json": {"text": "Order ${body.id}", "n": [{"any": 1}]}});
+    let spec = json!({"urlSecretRef": {"name": "slack", "key": "url"}, "request": request});
+    let objects = render(json!({"destinations": {"slack": spec}})).await;
+    assert_eq!(find(&objects, "Destination", "slack")["spec"], spec);
+}
+
+#[tokio::test]
 async fn the_default_hub_is_replicated_and_only_the_operator_has_an_api_token() {
     let objects = render(json!({})).await;
     let workloads = [
