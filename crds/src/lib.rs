@@ -4,6 +4,7 @@
 //! - [`config`]: the same, validated and with defaults filled in. Only these reach the request path.
 //!   [`config::router`] hands its filters to the `waystation-routing` crate.
 //! - [`manifest`] and [`data_hub`]: the file formats that resources are read from.
+//! - [`secret_text`]: how the entries of Secrets are read.
 
 pub mod config;
 pub mod data_hub;
@@ -11,6 +12,7 @@ mod id;
 mod invalid;
 pub mod manifest;
 pub mod resource;
+pub mod secret_text;
 pub mod size;
 pub mod text;
 pub mod timespan;
@@ -29,7 +31,7 @@ pub use invalid::Invalid;
 ///    constant to it.
 /// 2. Make the resource's `feature_level` return at least that level whenever the field is set. Leaving the field out
 ///    must keep the old behaviour, and so the old level.
-pub const FEATURE_LEVEL: u32 = waystation_routing::level::EXTENDED_EXPRESSIONS;
+pub const FEATURE_LEVEL: u32 = waystation_routing::level::SECOND_RELEASE;
 
 /// A fixed seed, so that a property test fails the same way for everyone.
 #[cfg(test)]

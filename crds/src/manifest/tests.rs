@@ -76,6 +76,7 @@ fn text_that_only_kubectl_would_misread_stays_text_with_a_warning() {
     let (spec, warnings) = read_spec("Destination", "  id: no\n  timeout: 010\n  headers: {A: 007, B: 'on', Y: b}");
     assert_eq!(spec, json!({"id": "no", "timeout": "010", "headers": {"A": "007", "B": "on", "Y": "b"}}));
     let expected = [
+        "spec.headers.Y: kubectl would read this name as true: put it in quotes",
         "spec.headers.A: kubectl would read 007 as 7: put the value in quotes",
         "spec.id: kubectl would read no as false: put the value in quotes",
         "spec.timeout: kubectl would read 010 as 8: put the value in quotes",
@@ -127,6 +128,13 @@ fn anchors_merges_tags_and_repeated_keys_are_read() {
     let (spec, warnings) = read_spec("Destination", "  id: a\n  id: b\n  url: c\n  <<: {url: d}");
     assert_eq!(spec, json!({"id": "b", "url": "c"}));
     assert!(warnings[0].starts_with("spec.id: is given twice") && warnings[1].starts_with("spec.url: kubectl"));
+}
+
+#[test]
+fn free_form_json_is_read_as_kubectl_reads_it_and_a_name_that_kubectl_changes_has_a_warning() {
+    let (spec, warnings) = read_spec("Destination", "  request: {json: {x: no, y: 'no', 'n': null, 200: 1.5}}");
+    assert_eq!(spec, json!({"request": {"json": {"x": false, "y": "no", "n": null, "200": 1.5}}}));
+    assert_eq!(warnings, ["spec.request.json.y: kubectl would read this name as true: put it in quotes"]);
 }
 
 #[test]

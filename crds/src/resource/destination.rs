@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::parts::HEADER_NAME;
-use super::{DestinationStatus, DispatcherSpec, FieldSource, SecretRef, Span, StorageSpec, is_default};
+use super::{
+    DestinationStatus, DispatcherSpec, FieldSource, OAuth2Auth, RequestSpec, SecretRef, Span, StorageSpec, is_default,
+};
 
 /// Where to deliver, which messages, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +34,10 @@ use super::{DestinationStatus, DispatcherSpec, FieldSource, SecretRef, Span, Sto
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.url) != has(self.serviceRef)", "message": "give exactly one of url and serviceRef"},
+    {
+        "rule": "[has(self.url), has(self.serviceRef), has(self.urlSecretRef)].exists_one(x, x)",
+        "message": "give exactly one of url and serviceRef, or else urlSecretRef",
+    },
     {
         "rule": "has(self.id) == has(oldSelf.id) && (!has(self.id) || self.id == oldSelf.id)",
         "message": "id cannot be changed: create a new Destination instead",
@@ -58,6 +63,10 @@ pub struct DestinationSpec {
     /// A Service in this namespace to post to, in place of `url`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service_ref: Option<ServiceRef>,
+    /// The entry of a Secret that holds the URL, in place of `url`. It is for a URL that is a credential, such as a Slack
+    /// webhook's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url_secret_ref: Option<SecretRef>,
     /// When false, each message gets one attempt, and a failure drops it. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub durable: Option<bool>,
@@ -80,6 +89,15 @@ pub struct DestinationSpec {
     #[schemars(length(max = 300), inner(range(min = 300, max = 599)))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offline_statuses: Option<Vec<i32>>,
+    /// Statuses that count as delivered, besides every 2xx. An example is the 409 of a receiver that has the message
+    /// already.
+    #[schemars(length(max = 300), inner(range(min = 200, max = 599)))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub success_statuses: Option<Vec<i32>>,
+    /// Statuses that make a dead letter at once, with no retry. Default: none.
+    #[schemars(length(max = 300), inner(range(min = 300, max = 599)))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_statuses: Option<Vec<i32>>,
     /// Requests a second, for the whole hub. Default: no limit.
     #[schemars(range(min = 0.001, max = 1_000_000))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,10 +109,18 @@ pub struct DestinationSpec {
     /// `Purge` deletes them, and the dead letters.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
+    /// Reshapes each message at delivery: its method, path, query, headers and body. In a template, `${…}` is a CEL
+    /// expression and `$${` is a literal `${`. Default: the message is posted as it came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<RequestSpec>,
     /// Headers to set on every request, in place of the sender's. They are not secret: use `auth` for credentials.
     #[schemars(extend("maxProperties" = 32))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
+    /// When true, header names are written as `Content-Type` and not as `content-type`, for a receiver that insists on
+    /// it. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title_case_headers: Option<bool>,
     /// The credentials to send.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auth: Option<AuthSpec>,
@@ -218,12 +244,12 @@ pub enum DeletionPolicy {
     Purge,
 }
 
-/// The credentials to send. Give one of `bearer`, `basic` and `header`.
+/// The credentials to send. Give one of `bearer`, `basic`, `header` and `oauth2`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.bearer), has(self.basic), has(self.header)].exists_one(x, x)",
-    "message": "give exactly one of bearer, basic and header",
+    "rule": "[has(self.bearer), has(self.basic), has(self.header), has(self.oauth2)].exists_one(x, x)",
+    "message": "give exactly one of bearer, basic, header and oauth2",
 }]))]
 pub struct AuthSpec {
     /// Sends `Authorization: Bearer`.
@@ -235,6 +261,9 @@ pub struct AuthSpec {
     /// Sends the secret in a header of your choice.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub header: Option<HeaderAuth>,
+    /// Fetches tokens by OAuth2's client credentials grant, and sends them as `Authorization: Bearer`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oauth2: Option<OAuth2Auth>,
 }
 
 /// A bearer token.
@@ -267,7 +296,7 @@ pub struct HeaderAuth {
     pub secret_ref: SecretRef,
 }
 
-/// The certificates for an `https` destination.
+/// The certificates for an `https` destination, and for its `tokenUrl`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TlsSpec {

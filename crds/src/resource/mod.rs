@@ -6,16 +6,20 @@
 //! no API server in front of them.
 
 mod destination;
+mod oauth2;
 mod parts;
 mod reference;
+mod request;
 mod scalar;
 mod settings;
 mod status;
 mod yaml;
 
 pub use destination::*;
+pub use oauth2::{OAuth2Auth, OAuth2Style};
 pub use parts::*;
 pub use reference::reference;
+pub use request::RequestSpec;
 pub use scalar::{Size, Span, SpanWithUnit};
 pub use settings::*;
 pub use status::*;

@@ -8,12 +8,14 @@ use http::HeaderName;
 use http::header::{LOCATION, RETRY_AFTER};
 use reqwest::Response;
 use tokio::time::timeout;
+use waystation_crds::config::{Meaning, Statuses};
 use waystation_crds::text::{clip, printable};
 use waystation_crds::timespan;
 use waystation_queue::History;
 
-use super::auth::Secrets;
-use super::transport::connect_timeout;
+use super::auth::{REDACTED, Secrets};
+use super::no_answer::NoAnswer;
+use super::oauth2::TokenError;
 use crate::schedule::{Attempt, Outcome};
 
 /// The most that is read of an answer's body. Reading a body to its end lets the connection be used again.
@@ -27,30 +29,40 @@ const MOST_KEPT: usize = 16 << 10;
 pub(super) struct Classifier {
     /// How long an attempt may wait for the head of its answer.
     pub timeout: Duration,
-    pub offline_statuses: Vec<u16>,
+    pub statuses: Statuses,
     pub secrets: Secrets,
 }
 
 impl Classifier {
-    /// Judges an answer by its status alone. The body only supplies the excerpt of a failure.
-    pub(super) async fn answered(&self, mut response: Response) -> Attempt {
+    /// Judges an answer by its status alone. The body only supplies the excerpt of a failure. `token` is the OAuth2
+    /// token that the request had, which is redacted like the fixed credentials.
+    pub(super) async fn answered(&self, mut response: Response, token: Option<&str>) -> Attempt {
         let status = response.status().as_u16();
-        if response.status().is_success() {
+        let outcome = match self.statuses.meaning(status) {
+            Meaning::Success => Outcome::Success,
+            Meaning::Offline => Outcome::Offline,
+            Meaning::Error => Outcome::Error,
+            Meaning::Final => Outcome::Final,
+        };
+        if outcome == Outcome::Success {
             self.read_body(&mut response, 0).await;
-            return Attempt {
-                outcome: Outcome::Success,
-                status: Some(status),
-                excerpt: String::new(),
-                retry_after: None,
-            };
+            return Attempt { outcome, status: Some(status), excerpt: String::new(), retry_after: None };
         }
         let body = self.read_body(&mut response, MOST_KEPT).await;
-        Attempt {
-            outcome: if self.offline_statuses.contains(&status) { Outcome::Offline } else { Outcome::Error },
-            status: Some(status),
-            excerpt: self.excerpt(&describe_rejection(&response, &body)),
-            retry_after: header(&response, RETRY_AFTER).and_then(|value| retry_after(&value, SystemTime::now())),
+        let mut rejection = describe_rejection(&response, &body);
+        if let Some(token) = token {
+            rejection = rejection.replace(token, REDACTED);
         }
+        Attempt { outcome, status: Some(status), excerpt: self.excerpt(&rejection), retry_after: asked_wait(&response) }
+    }
+
+    /// No OAuth2 token could be had. The message is not at fault, so the destination counts as offline.
+    pub(super) async fn without_token(&self, error: TokenError) -> Attempt {
+        let summary = format!("no OAuth2 token: {error}");
+        let TokenError::Refused(mut response) = error else { return self.unanswered(&summary) };
+        let body = self.read_body(&mut response, MOST_KEPT).await;
+        let rejection = describe_rejection(&response, &body);
+        Attempt { retry_after: asked_wait(&response), ..self.unanswered(&format!("{summary}: {rejection}")) }
     }
 
     /// No answer came within the destination's `timeout`.
@@ -59,25 +71,18 @@ impl Classifier {
     }
 
     /// The request failed before an answer came.
-    pub(super) fn failed(&self, error: &reqwest::Error) -> Attempt {
-        if error.is_connect() && error.is_timeout() {
-            let limit = timespan::format(connect_timeout(self.timeout));
-            return self.unanswered(&format!("timeout: no connection within {limit}"));
-        }
-        if error.is_dns()
-            && let Some(cause) = causes(error).last()
-        {
-            return self.unanswered(&format!("dns error: {cause}"));
-        }
-        // The errors of TCP and the proxy say where they come from. Those of TLS are plain I/O errors.
-        let is_tls = error.is_connect() && causes(error).next().is_some_and(|cause| cause.is::<std::io::Error>());
-        let prefix = if is_tls { "TLS handshake failed: " } else { "" };
-        self.unanswered(&format!("{prefix}{}", describe_error(error)))
+    pub(super) fn failed(&self, error: &NoAnswer) -> Attempt {
+        Attempt { status: error.proxy_status, ..self.unanswered(&error.to_string()) }
     }
 
     /// An attempt with no answer, for the reason given.
     pub(super) fn unanswered(&self, cause: &str) -> Attempt {
         Attempt { outcome: Outcome::Offline, status: None, excerpt: self.excerpt(cause), retry_after: None }
+    }
+
+    /// No request could be made of the message, for the reason given.
+    pub(super) fn unsent(&self, cause: &str) -> Attempt {
+        Attempt { outcome: Outcome::Unsent, ..self.unanswered(cause) }
     }
 
     /// Reads the body within the limits, and returns its first `keep` bytes.
@@ -115,7 +120,7 @@ pub(super) fn describe_error(error: &(dyn Error + 'static)) -> String {
 
 /// An error and its causes, without the client's own wrappers. Those say nothing of the cause, and reqwest's holds the
 /// URL with its query.
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+pub(super) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
         .filter(|error| !error.is::<reqwest::Error>() && !error.is::<hyper_util::client::legacy::Error>())
 }
@@ -138,6 +143,11 @@ fn describe_rejection(response: &Response, body: &[u8]) -> String {
 
 fn header(response: &Response, name: HeaderName) -> Option<Cow<'_, str>> {
     response.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
+}
+
+/// How long the answer asks the hub to wait.
+fn asked_wait(response: &Response) -> Option<Duration> {
+    retry_after(&header(response, RETRY_AFTER)?, SystemTime::now())
 }
 
 /// Reads a `Retry-After` header, which holds seconds or an HTTP date. Anything else is ignored.

@@ -4,9 +4,14 @@
 //! |---|---|
 //! | `client` | A destination's [`Client`], which makes an attempt from the parts below |
 //! | `request` | The URL, headers and body that are sent |
+//! | `render` | Running a destination's `request` template, off the runtime's threads if it is costly |
+//! | `preview` | The request that a message would become, for `explain` |
 //! | `auth` | The destination's credentials, and keeping them out of what is shown |
+//! | `oauth2`, `token_cache` | Fetching OAuth2 tokens, and sharing one among the requests |
 //! | `signing` | The Standard Webhooks signature |
 //! | `transport` | How reqwest is set up: connections, timeouts and the proxy |
+//! | `proxy` | The forward proxy, and which answers are its own |
+//! | `no_answer`, `tls_advice` | Why a request got no answer, in plain words |
 //! | `egress` | Which addresses may be dialled |
 //! | `tls` | Which certificates are trusted and presented |
 //! | `attempt` | What an answer, or the lack of one, means |
@@ -16,9 +21,17 @@ mod auth;
 mod client;
 mod egress;
 mod error;
+mod no_answer;
+mod oauth2;
+mod preview;
+mod proxy;
+mod render;
 mod request;
 mod signing;
 mod tls;
+mod tls_advice;
+mod token_cache;
 mod transport;
 
-pub(crate) use client::Client;
+pub(crate) use client::{Client, Lasting};
+pub use preview::{Preview, PreviewError, preview};

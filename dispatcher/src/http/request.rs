@@ -1,14 +1,16 @@
 //! The request that delivers a message: its URL, its headers and its body.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use hyper::body::{Body, Frame, SizeHint};
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use url::Url;
 use uuid::Uuid;
 use waystation_queue::{Credentials, Envelope};
@@ -25,8 +27,17 @@ const SENDER: HeaderName = HeaderName::from_static("waystation-sender");
 /// How much of a body hyper is given at a time.
 const PIECE: usize = 64 << 10;
 
+/// What a message gives to its request: as it was posted, or as the destination's `request` has reshaped it.
+#[derive(Clone)]
+pub(super) struct Content {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
 /// What is the same in all requests to one destination.
-pub(super) struct Template {
+pub(super) struct RequestBase {
     /// The URL with its query, but with no user or password.
     pub url: Url,
     /// The destination's fixed headers and its credentials, which replace the sender's headers of the same names.
@@ -34,13 +45,10 @@ pub(super) struct Template {
     signer: Option<Signer>,
 }
 
-impl Template {
-    /// `public_url` is used unless the credentials hold a URL, which they do when a part of it is secret.
-    pub(super) fn new(public_url: &Url, headers: &HeaderMap, credentials: &Credentials) -> Result<Self, SetupError> {
-        let mut url = match &credentials.url {
-            Some(sealed_url) => Url::parse(sealed_url)?,
-            None => public_url.clone(),
-        };
+impl RequestBase {
+    /// A user and a password in the `url` become a header.
+    pub(super) fn new(url: &Url, headers: &HeaderMap, credentials: &Credentials) -> Result<Self, SetupError> {
+        let mut url = url.clone();
         let mut headers = headers.clone();
         headers.extend(auth::headers(&url, credentials)?);
         // These fail only for a URL with no host, which has no user or password to remove.
@@ -49,37 +57,46 @@ impl Template {
         Ok(Self { url, headers, signer: Signer::new(&credentials.signing_keys) })
     }
 
+    /// The content of a message that is posted as it came.
+    pub(super) fn unchanged(&self, envelope: &Envelope) -> Content {
+        Content { method: Method::POST, url: self.url.clone(), headers: envelope.headers(), body: envelope.body() }
+    }
+
     /// The request for one attempt. Attempts are numbered from 1.
-    pub(super) fn request(&self, envelope: &Envelope, attempt: u32) -> reqwest::Request {
-        let mut request = reqwest::Request::new(Method::POST, self.url.clone());
-        *request.headers_mut() = self.headers_for(envelope, attempt);
-        *request.body_mut() = Some(reqwest::Body::wrap(Pieces { unsent: envelope.body() }));
+    pub(super) fn request(&self, mut content: Content, envelope: &Envelope, attempt: u32) -> reqwest::Request {
+        self.add_headers(&mut content, envelope, attempt);
+        let mut request = reqwest::Request::new(content.method, content.url);
+        *request.headers_mut() = content.headers;
+        *request.body_mut() = Some(reqwest::Body::wrap(Pieces { unsent: content.body }));
         request
     }
 
-    fn headers_for(&self, envelope: &Envelope, attempt: u32) -> HeaderMap {
-        let mut headers = envelope.headers();
+    /// Adds the destination's headers and the hub's own. The signature covers the body as it is sent.
+    pub(super) fn add_headers(&self, content: &mut Content, envelope: &Envelope, attempt: u32) {
+        let Content { headers, body, .. } = content;
+        // Ingest stores no `Host`. One that was written into NATS could lead the credentials to another site.
+        headers.remove(HOST);
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
         let id = id_header(envelope.id);
         if let Some(signer) = &self.signer {
-            signer.sign(&id, &envelope.body(), SystemTime::now(), &mut headers);
+            signer.sign(&id, body, SystemTime::now(), headers);
         }
         headers.insert(ATTEMPT, attempt.into());
         headers.insert(MESSAGE_ID, id);
+        // A path that was posted with raw non-ASCII text is written as a URL should have it.
         for (name, text) in [(PATH, envelope.target()), (SENDER, envelope.sender())] {
             if !text.is_empty()
-                && let Ok(value) = HeaderValue::from_str(text)
+                && let Ok(value) = HeaderValue::from_str(&Cow::from(utf8_percent_encode(text, CONTROLS)))
             {
                 headers.insert(name, value);
             }
         }
         // hyper states no length for an empty body, and some receivers answer such a POST with 411.
-        if envelope.body().is_empty() {
+        if body.is_empty() {
             headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
         }
-        headers
     }
 }
 

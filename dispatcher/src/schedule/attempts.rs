@@ -1,5 +1,6 @@
 //! Which message is sent next, and what its result means.
 
+use http::StatusCode;
 use waystation_queue::Timestamp;
 use waystation_queue::metrics::Dropped;
 
@@ -14,6 +15,7 @@ use super::poison::{OfflineStreak, PoisonDetector};
 use super::protocol::{Action, Attempt, Id, Outcome, Rules};
 use super::retries::Rejection;
 use super::summary::{AnswerCounts, Failure, Predecessor};
+use super::throttle::Throttle;
 
 /// What a result means for its message.
 pub(super) enum Verdict {
@@ -29,7 +31,11 @@ pub(super) enum Verdict {
 pub(super) struct Attempts {
     circuit: Circuit,
     poison: PoisonDetector,
+    /// Keeps all requests to `rateLimit`.
     pacing: Pacing,
+    throttle: Throttle,
+    /// Keeps the requests for durable messages to the throttle's pace.
+    throttled_pacing: Pacing,
     recent: RecentAnswers,
     last_failure: Option<Failure>,
     /// Attempts since the bodies in memory were last dropped, for `memoryQueueRefreshRate`.
@@ -41,7 +47,9 @@ impl Attempts {
         let mut attempts = Self {
             circuit: Circuit::default(),
             poison: PoisonDetector::default(),
-            pacing: Pacing::new(rules, now),
+            pacing: Pacing::new(rules.rate_limit, now),
+            throttle: Throttle::default(),
+            throttled_pacing: Pacing::new(None, now),
             recent: RecentAnswers::default(),
             last_failure: None,
             since_refresh: 0,
@@ -72,12 +80,13 @@ impl Attempts {
 
     /// The rules have changed.
     pub(super) fn configure(&mut self, context: &Context) {
-        self.pacing.configure(&context.rules, context.now);
+        self.pacing.configure(context.rules.rate_limit, context.now);
     }
 
     /// Lets the next request go at once.
     pub(super) fn retry_now(&mut self) {
         self.circuit.retry_now();
+        self.throttle.forget();
     }
 
     /// The worker is rebuilt, and no result will come for any request that is under way.
@@ -105,6 +114,7 @@ impl Attempts {
         }
         if self.circuit.is_offline() && !was_offline {
             claimed.unload_idle();
+            self.throttle.forget();
         }
         if let Some(at) = self.recent.expire(context.now) {
             context.wake_at(at);
@@ -120,7 +130,7 @@ impl Attempts {
         while started < most && claimed.counts().attempts < context.rules.handlers() {
             let next = claimed.first_ready(ReadyList::Once).or_else(|| self.next_durable(claimed, context));
             let Some(id) = next else { return };
-            if let Some(until) = self.pacing.holds_until(&context.rules, context.now) {
+            if let Some(until) = self.pacing.holds_until(context.rules.rate_limit, context.now) {
                 context.wake_at(until);
                 return;
             }
@@ -138,13 +148,14 @@ impl Attempts {
         }
     }
 
-    /// The next durable message, if the circuit lets one go.
+    /// The next durable message, if the circuit and the throttle let one go.
     fn next_durable(&self, claimed: &mut Claimed, context: &mut Context) -> Option<Id> {
         let untried = claimed.first_ready(ReadyList::Untried);
         let tried = claimed.first_ready(ReadyList::Tried);
         // A trial says most about the destination if its message has not failed before.
         let next = if self.circuit.is_doubted() { untried.or(tried) } else { tried.or(untried) }?;
-        let allowed_at = self.circuit.next_request_at(&context.rules);
+        let paced_until = self.throttled_pacing.holds_until(self.throttle.pace(context.now), context.now);
+        let allowed_at = self.circuit.next_request_at(&context.rules).max(paced_until.unwrap_or_default());
         if allowed_at > context.now {
             context.wake_at(allowed_at);
             return None;
@@ -183,8 +194,9 @@ impl Attempts {
                 self.poison.first_attempt_started();
             }
             self.circuit.started(id, context.now);
+            self.throttled_pacing.started(id, self.throttle.pace(context.now), context.now);
         }
-        self.pacing.started(id, &context.rules, context.now);
+        self.pacing.started(id, context.rules.rate_limit, context.now);
         let is_probe = is_durable && self.circuit.is_offline();
         claimed.update(id, |message| {
             message.notes.history.attempts = number;
@@ -202,10 +214,17 @@ impl Attempts {
         }
     }
 
-    /// A message that was to be sent is not wanted, and has made no request. The circuit learns nothing from it.
-    pub(super) fn withdrawn(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Verdict> {
+    /// A message that was to be sent is not wanted, and has made no request.
+    pub(super) fn unwanted(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Verdict> {
+        self.withdraw(id, claimed, context)?;
+        Some(Verdict::Finished(Move::Drop(Dropped::Unmatched)))
+    }
+
+    /// A message has started and made no request. The circuit learns nothing from it, and its turn as a probe or under
+    /// the rate limit is given back. Returns when it started, or nothing if it was not being sent.
+    fn withdraw(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Timestamp> {
         let message = claimed.get(id)?;
-        let Stage::Sending { is_probe, .. } = message.stage else { return None };
+        let Stage::Sending { started, is_probe } = message.stage else { return None };
         if is_probe {
             self.circuit.probe_ended();
         }
@@ -214,7 +233,24 @@ impl Attempts {
         }
         self.circuit.withdrawn(id);
         self.pacing.withdrawn(id);
-        Some(Verdict::Finished(Move::Drop(Dropped::Unmatched)))
+        self.throttled_pacing.withdrawn(id);
+        Some(started)
+    }
+
+    /// No request could be made of a message.
+    fn unsent(&mut self, id: Id, attempt: Attempt, claimed: &Claimed, context: &Context) -> Option<Verdict> {
+        let started = self.withdraw(id, claimed, context)?;
+        self.recent.record(attempt.outcome, context.now);
+        let verdict = if claimed.get(id)?.gets_one_attempt(&context.rules) {
+            Verdict::Finished(Move::Drop(Dropped::NotDurable))
+        } else {
+            Verdict::Rejected(Rejection::new(started, &attempt))
+        };
+        // While the destination is offline, status must go on saying why.
+        if !self.circuit.is_doubted() {
+            self.last_failure = Some(Failure { at: context.now, attempt });
+        }
+        Some(verdict)
     }
 
     /// A request has ended. Returns nothing if its message was not being sent.
@@ -225,6 +261,9 @@ impl Attempts {
         claimed: &mut Claimed,
         context: &Context,
     ) -> Option<Verdict> {
+        if attempt.outcome == Outcome::Unsent {
+            return self.unsent(id, attempt, claimed, context);
+        }
         let message = claimed.get(id)?;
         let Stage::Sending { started, is_probe } = message.stage else { return None };
         let is_durable = !message.gets_one_attempt(&context.rules);
@@ -236,17 +275,16 @@ impl Attempts {
             attempt.outcome = self.judge(&attempt, &mut streak, context.now);
             if attempt.outcome != Outcome::Offline {
                 self.circuit.answered();
+                self.throttle.taken(started, context.now);
             }
         }
         self.recent.record(attempt.outcome, context.now);
         let verdict = match attempt.outcome {
             Outcome::Success => return Some(Verdict::Finished(Move::Remove)),
             _ if !is_durable => Verdict::Finished(Move::Drop(Dropped::NotDurable)),
-            Outcome::Error => {
-                Verdict::Rejected(Rejection { started, status: attempt.status, excerpt: attempt.excerpt.clone() })
-            }
+            Outcome::Error | Outcome::Final | Outcome::Unsent => Verdict::Rejected(Rejection::new(started, &attempt)),
             Outcome::Offline => {
-                self.unanswered(id, &attempt, streak, claimed, context);
+                self.unanswered(id, started, &attempt, streak, claimed, context);
                 Verdict::Unanswered
             }
         };
@@ -270,6 +308,7 @@ impl Attempts {
     fn unanswered(
         &mut self,
         id: Id,
+        started: Timestamp,
         attempt: &Attempt,
         streak: OfflineStreak,
         claimed: &mut Claimed,
@@ -279,9 +318,18 @@ impl Attempts {
         self.circuit.unanswered(attempt.retry_after, &context.rules, context.now);
         claimed.update(id, |message| message.notes.offline_streak = streak);
         if !self.circuit.is_offline() {
-            claimed.wait(id, context.now + blip_delay(streak.count, &context.rules));
+            let mut wait = blip_delay(streak.count, &context.rules);
+            if attempt.status == Some(StatusCode::TOO_MANY_REQUESTS.as_u16()) {
+                let pause = attempt.retry_after.unwrap_or_default().min(context.rules.tuning.max_ping_interval);
+                self.throttle.refused(started, pause, context.now);
+                // Paced requests go one by one. A message that is always refused must not be first after every pause.
+                wait = wait.saturating_add(pause);
+            }
+            claimed.wait(id, context.now + wait);
             return;
         }
+        // Probes have their own schedule.
+        self.throttle.forget();
         // An offline destination keeps no bodies in memory.
         claimed.make_ready(id, Place::Back, &context.rules);
         if was_offline {

@@ -45,7 +45,7 @@ impl Requests {
     pub(super) fn start(&mut self, id: Id, envelope: Envelope, number: u32, worker: &Worker, now: Timestamp) {
         let client = self.client.get_or_insert_with(|| {
             self.client_made_at = now;
-            Arc::new(Client::new(&worker.target, &worker.egress, &worker.pod.options))
+            Arc::new(Client::new(&worker.target, &worker.egress, &worker.pod.options, &worker.lasting))
         });
         let client = client.clone();
         let target = worker.target.clone();
@@ -99,7 +99,15 @@ impl Ended {
                 millis = took.as_millis() as u64,
                 "attempt",
             );
-        } else if attempt.outcome == Outcome::Error {
+        } else if attempt.outcome == Outcome::Unsent {
+            warn!(
+                destination = worker.id(),
+                id = %self.envelope.id,
+                attempt = self.number,
+                cause,
+                "cannot make the request for a message",
+            );
+        } else if attempt.outcome.is_error() {
             warn!(
                 destination = worker.id(),
                 id = %self.envelope.id,

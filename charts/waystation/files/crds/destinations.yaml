@@ -138,10 +138,70 @@ spec:
                     - name
                     - secretRef
                     type: object
+                  oauth2:
+                    description: 'Fetches tokens by OAuth2''s client credentials grant, and sends them as `Authorization: Bearer`.'
+                    nullable: true
+                    properties:
+                      clientId:
+                        description: The client's id.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      params:
+                        additionalProperties:
+                          type: string
+                        description: Further parameters of the request for a token, such as `audience`. They are not secret.
+                        maxProperties: 16
+                        type: object
+                      scopes:
+                        description: 'The scopes to ask for. Default: none.'
+                        items:
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      secretRef:
+                        description: The client's secret.
+                        properties:
+                          key:
+                            description: The entry's key.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - key
+                        - name
+                        type: object
+                      style:
+                        description: |-
+                          Where the client's id and secret are sent. `Basic`, the default, is the `Authorization` header. `Body` is the
+                          form.
+                        enum:
+                        - Basic
+                        - Body
+                        - null
+                        nullable: true
+                        type: string
+                      tokenUrl:
+                        description: The `http` or `https` URL that issues tokens. It is not secret.
+                        maxLength: 2048
+                        pattern: ^[hH][tT][tT][pP][sS]?://
+                        type: string
+                    required:
+                    - clientId
+                    - secretRef
+                    - tokenUrl
+                    type: object
                 type: object
                 x-kubernetes-validations:
-                - message: give exactly one of bearer, basic and header
-                  rule: '[has(self.bearer), has(self.basic), has(self.header)].exists_one(x, x)'
+                - message: give exactly one of bearer, basic, header and oauth2
+                  rule: '[has(self.bearer), has(self.basic), has(self.header), has(self.oauth2)].exists_one(x, x)'
               deletionPolicy:
                 description: |-
                   What deleting this resource does. `Block`, the default, waits until the queued messages are delivered.
@@ -300,6 +360,16 @@ spec:
                 x-kubernetes-validations:
                 - message: all must be the list's only entry
                   rule: size(self) == 1 || !self.exists(e, has(e.all))
+              finalStatuses:
+                description: 'Statuses that make a dead letter at once, with no retry. Default: none.'
+                items:
+                  format: int32
+                  maximum: 599.0
+                  minimum: 300.0
+                  type: integer
+                maxItems: 300
+                nullable: true
+                type: array
               headers:
                 additionalProperties:
                   type: string
@@ -459,6 +529,70 @@ spec:
                 minimum: 0.001
                 nullable: true
                 type: number
+              request:
+                description: |-
+                  Reshapes each message at delivery: its method, path, query, headers and body. In a template, `${…}` is a CEL
+                  expression and `$${` is a literal `${`. Default: the message is posted as it came.
+                nullable: true
+                properties:
+                  forwardPath:
+                    description: |-
+                      When true, the path and the query that the sender used are appended to the URL, in place of `path`.
+                      Default: false.
+                    nullable: true
+                    type: boolean
+                  headers:
+                    additionalProperties:
+                      type: string
+                    description: Headers to set, in place of the sender's. Each value is a template.
+                    maxProperties: 32
+                    type: object
+                  json:
+                    description: A new JSON body. Each string in it is a template, and one that is exactly one expression keeps the value's type.
+                    x-kubernetes-preserve-unknown-fields: true
+                  method:
+                    description: '`POST`, `PUT`, `PATCH` or `DELETE`, or a template that gives one of them. Default: `POST`.'
+                    maxLength: 4096
+                    nullable: true
+                    type: string
+                  path:
+                    description: |-
+                      A template that is appended to the URL's path, such as `/items/${body.id}`. Each value is percent-encoded as
+                      one segment.
+                    maxLength: 4096
+                    nullable: true
+                    type: string
+                  query:
+                    additionalProperties:
+                      type: string
+                    description: Query parameters to add. Each value is a template. A parameter that the URL has keeps the URL's value.
+                    maxProperties: 32
+                    type: object
+                  removeHeaders:
+                    description: The sender's headers to leave out.
+                    items:
+                      maxLength: 256
+                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                      type: string
+                    maxItems: 32
+                    type: array
+                  stripPrefix:
+                    description: The segments to take off the start of a forwarded path, such as `/otel`.
+                    maxLength: 4096
+                    nullable: true
+                    pattern: ^/
+                    type: string
+                  text:
+                    description: A template for a new plain text body, in place of `json`.
+                    maxLength: 65536
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: give only one of path and forwardPath
+                  rule: '!has(self.path) || !has(self.forwardPath) || !self.forwardPath'
+                - message: stripPrefix needs forwardPath
+                  rule: '!has(self.stripPrefix) || (has(self.forwardPath) && self.forwardPath)'
               serviceRef:
                 description: A Service in this namespace to post to, in place of `url`.
                 nullable: true
@@ -555,6 +689,18 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              successStatuses:
+                description: |-
+                  Statuses that count as delivered, besides every 2xx. An example is the 409 of a receiver that has the message
+                  already.
+                items:
+                  format: int32
+                  maximum: 599.0
+                  minimum: 200.0
+                  type: integer
+                maxItems: 300
+                nullable: true
+                type: array
               suspend:
                 description: 'When true, messages are queued and none is sent. Default: false.'
                 nullable: true
@@ -564,6 +710,12 @@ spec:
                 minimum: 0.0
                 pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
                 x-kubernetes-preserve-unknown-fields: true
+              titleCaseHeaders:
+                description: |-
+                  When true, header names are written as `Content-Type` and not as `content-type`, for a receiver that insists on
+                  it. Default: false.
+                nullable: true
+                type: boolean
               tls:
                 description: A private CA and a client certificate. Certificates are always verified.
                 properties:
@@ -606,10 +758,30 @@ spec:
                 x-kubernetes-validations:
                 - message: url must start with http:// or https:// and a host
                   rule: self.matches('^(?i)https?://[^/?# ]')
+              urlSecretRef:
+                description: |-
+                  The entry of a Secret that holds the URL, in place of `url`. It is for a URL that is a credential, such as a Slack
+                  webhook's.
+                nullable: true
+                properties:
+                  key:
+                    description: The entry's key.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - key
+                - name
+                type: object
             type: object
             x-kubernetes-validations:
-            - message: give exactly one of url and serviceRef
-              rule: has(self.url) != has(self.serviceRef)
+            - message: give exactly one of url and serviceRef, or else urlSecretRef
+              rule: '[has(self.url), has(self.serviceRef), has(self.urlSecretRef)].exists_one(x, x)'
             - fieldPath: .id
               message: 'id cannot be changed: create a new Destination instead'
               rule: has(self.id) == has(oldSelf.id) && (!has(self.id) || self.id == oldSelf.id)

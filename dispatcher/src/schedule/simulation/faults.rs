@@ -51,23 +51,28 @@ fn shuffle_limits(rules: &mut Rules, random: &mut Rng) {
     rules.rate_limit = random.bool().then(|| random.u32(20..200).into());
     rules.retries.offline_retry = Duration::from_millis(random.u64(50..2000));
     rules.retries.error_retry = Duration::from_millis(random.u64(50..1000));
-    rules.retries.error_backoff = (0..random.usize(..9)).map(|_| Duration::from_millis(random.u64(50..300))).collect();
+    rules.retries.probes_early = random.bool();
+    let backoff = (0..random.usize(..9)).map(|_| Duration::from_millis(random.u64(50..300)));
+    rules.retries.error_backoff = Some(backoff.collect());
 }
 
 /// A destination that is down a quarter of the time, always fails some messages, and fails others by chance.
 fn flaky(mut random: Rng) -> Script {
     let asks_to_wait = random.bool();
+    let offline_status = pick(&mut random, &[429, 503]);
     Box::new(move |n, now: Timestamp| {
         let is_down = now.0 / 3_000_000 % 4 == 3;
         let outcome = match random.u8(..10) {
             _ if is_down || n % 53 == 52 => Outcome::Offline,
             _ if n % 17 == 16 => Outcome::Error,
+            _ if n % 23 == 22 => Outcome::Final,
             0 => Outcome::Offline,
             1 => Outcome::Error,
             _ => Outcome::Success,
         };
         let has_retry_after = asks_to_wait && outcome == Outcome::Offline && random.u8(..4) == 0;
-        Attempt { retry_after: has_retry_after.then(|| Duration::from_millis(random.u64(..1500))), ..answer(outcome) }
+        let retry_after = has_retry_after.then(|| Duration::from_millis(random.u64(..1500)));
+        Attempt { status: (outcome == Outcome::Offline).then_some(offline_status), retry_after, ..answer(outcome) }
     })
 }
 
@@ -129,7 +134,11 @@ impl Run {
         let key = (self.keys > 0).then(|| self.random.u128(..self.keys));
         let is_large = self.has_large_bodies && self.random.u8(..3) == 0;
         self.world.post_sized(key, if is_large { self.random.usize(..LARGE_BODY) } else { 1 });
-        self.world.destination.posted.last_mut().unwrap().unwanted = self.random.u8(..20) == 0;
+        let posted = self.world.destination.posted.last_mut().unwrap();
+        posted.unwanted = self.random.u8(..20) == 0;
+        if self.random.u8(..15) == 0 {
+            posted.local_failures = self.random.u32(1..5);
+        }
     }
 
     /// Closes the schedule, waits until it is quiet, and has a new owner or a rebuilt worker carry on.

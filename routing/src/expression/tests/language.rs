@@ -1,10 +1,12 @@
 //! Operators, macros and errors.
 
+use cel::common::value::CowVal;
 use proptest::prelude::*;
 
 use super::{assert_true, result};
-use crate::expression::Variables;
+use crate::budget::Meter;
 use crate::expression::environment::{EXTENDED, STANDARD};
+use crate::expression::{AnyValue, Variables};
 use crate::{CompileError, Expression};
 
 #[test]
@@ -98,7 +100,8 @@ proptest! {
         let headers = http::HeaderMap::new();
         let fields = router.fields(super::request(&headers, BODY));
         let allowance = router.ordinary_allowance();
-        let actual = expression.evaluate(&Variables::new(&fields, &allowance)).ok();
+        let copy = |value: &AnyValue| Ok(CowVal::Borrowed(value).into_owned());
+ let actual = expression.evaluate(&Variables::new(&fields, &allowance), &Meter::new(&allowance), copy).ok();
         prop_assert_eq!(actual, expected, "{}", source);
     }
 }
