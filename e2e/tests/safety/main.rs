@@ -4,6 +4,7 @@
 mod dead_letters;
 mod leadership;
 mod manifests;
+mod meddling;
 mod messages;
 mod nats_limits;
 mod removal;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use waystation_e2e::{Hub, Namespace, Receiver, eventually, to_yaml, under_load};
 
-use crate::support::{api_link, post_until_accepted};
+use crate::support::{api_link, post_until_accepted, reached};
 
 const API_LATENCY: Duration = Duration::from_millis(200);
 const EDITS: usize = 12;
@@ -104,4 +104,22 @@ async fn a_destination_that_is_made_again_keeps_its_backlog_and_one_that_is_dele
     assert!(status["orphanedQueues"][0]["queued"].as_u64() >= Some(1), "{status}");
     let reaches_one = async || post_until_accepted(&hub, "/", "x").await.json()["destinations"] == 1;
     eventually("ingest no longer routes to it", reaches_one).await;
+}
+
+#[tokio::test]
+async fn a_deleted_role_binding_frees_the_finalizers_and_removes_no_destination() {
+    let own = Namespace::create().await;
+    let team = Namespace::on(own.kubernetes.clone()).await;
+    let receiver = Receiver::start().await;
+    team.kubectl(&["create", "rolebinding", "hub", "--clusterrole=view", "--user=hub"]).await.success();
+    let flags = ["--watch-namespaces", &team.name, "--role-binding", "hub"];
+    let hub = own.hub().flags("operator", &flags).start(&[receiver.destination("own", json!({}))]).await;
+    team.apply(&[receiver.destination("theirs", json!({}))]).await.success();
+    team.wait_for_reason("theirs", "Ready").await;
+
+    // kubectl returns once the operator has let the binding go.
+    team.kubectl(&["delete", "rolebinding", "hub"]).await.success();
+
+    hub.apply(&[receiver.destination("later", json!({}))]).await;
+    assert_eq!(reached(&hub, &receiver, "/").await, ["later", "own", "theirs"]);
 }

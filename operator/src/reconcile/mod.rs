@@ -11,7 +11,7 @@
 //! | Who holds each id, with which spec and credentials | `plan`, `credentials`, `client_key` | |
 //! | Creating and repairing streams | | `provision` |
 //! | When a destination leaves, and when a stream is deleted | `removal` | `cleanup` |
-//! | The config to publish, and the next step of a hold | `next_config`, `hold` | `reconciler` |
+//! | The config to publish, and the next step of a hold | `next_config`, `hold` | `published` |
 //! | Whether each resource is `Ready` | `readiness` | |
 
 pub(crate) mod cleanup;
@@ -26,6 +26,7 @@ pub(crate) mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod provision;
+mod published;
 pub(crate) mod readiness;
 pub(crate) mod reconciler;
 mod removal;

@@ -18,6 +18,7 @@ use super::inventory::Inventory;
 use super::next_config::Draft;
 use super::plan::{Plan, Planned, Planner};
 use super::provision::{Provisioner, Wanted};
+use super::published::{Published, Term};
 use super::readiness::{Judge, Outcome};
 use super::removal::{self, Step};
 use super::settings::{self, InForce};
@@ -55,11 +56,7 @@ pub(crate) struct Reconciler {
     start: Start,
     /// The handle for every write. It refuses once the term has ended.
     nats: Nats,
-    /// This operator's term. It is one more than that of the first config that it reads.
-    term: Option<u64>,
-    /// The published config and its revision, which is 0 while none is stored.
-    snapshot: Snapshot,
-    revision: u64,
+    published: Published,
     has_checked_store: bool,
     /// The losses that the published config does not have yet.
     new_losses: Vec<Loss>,
@@ -77,17 +74,16 @@ pub(crate) struct Reconciler {
 impl Reconciler {
     pub(crate) fn new(hub: Arc<Hub>, keys: Arc<Keys>, start: Start) -> Self {
         let nats = start.deadline.clone().map_or_else(|| hub.nats.clone(), |deadline| hub.nats.until(deadline));
+        let term = if start.deadline.is_some() { Term::Elected } else { Term::Unelected };
         let layout = Layout::new(nats.clone(), hub.replicas);
         Self {
             inventory: Inventory::new(layout.clone()),
             provisioner: Provisioner::new(nats.clone(), layout),
+            published: Published::new(nats.clone(), term),
             hub,
             keys,
             start,
             nats,
-            term: None,
-            snapshot: Snapshot::default(),
-            revision: 0,
             has_checked_store: false,
             new_losses: Vec::new(),
             cluster: None,
@@ -108,25 +104,25 @@ impl Reconciler {
 
     /// The destinations in the published config, as far as that can be read.
     pub(crate) async fn published(&mut self) -> &[Entry] {
-        if self.revision == 0 {
+        if self.published.stored().is_none() {
             // The pass that follows tries again, and reports the error.
             _ = self.load().await;
         }
-        &self.snapshot.destinations
+        &self.published.snapshot.destinations
     }
 
     /// What to remember of NATS's store, after a pass that succeeded.
     pub(crate) fn mark(&self) -> StoreMark {
-        StoreMark::of(&self.snapshot)
+        StoreMark::of(&self.published.snapshot)
     }
 
     /// Brings the hub in line with the resources. A change takes several passes, so it makes those that follow at once.
     pub(crate) async fn reconcile(&mut self, resources: &Resources) -> Result<Outcome, Error> {
         let started = Instant::now();
         let mut outcome = loop {
-            let generation = self.snapshot.generation;
+            let generation = self.published.snapshot.generation;
             match self.pass(resources).await {
-                Ok(_) if self.snapshot.generation != generation && started.elapsed() < IDLE => {
+                Ok(_) if self.published.snapshot.generation != generation && started.elapsed() < IDLE => {
                     sleep(UPTAKE_PAUSE).await;
                 }
                 outcome => break outcome,
@@ -167,7 +163,7 @@ impl Reconciler {
 
     async fn pass_with(&mut self, resources: &Resources, cluster: &mut ClusterState) -> Result<Outcome, Error> {
         cluster.refresh().await?;
-        self.uptake.observe(cluster.pods().map(|(_, pod)| pod).collect(), self.snapshot.generation);
+        self.uptake.observe(cluster.pods().map(|(_, pod)| pod).collect(), self.published.snapshot.generation);
 
         let stream_owners = self.inventory.owners();
         let (mut settings, mut plan) = self.decide(resources, &stream_owners);
@@ -186,58 +182,38 @@ impl Reconciler {
         self.publish(resources, &settings, &plan).await?;
         self.sweep(cluster).await;
 
-        let status = overview::assemble(&self.hub, &self.snapshot, self.inventory.listing(), cluster).await;
+        let status = overview::assemble(&self.hub, &self.published.snapshot, self.inventory.listing(), cluster).await;
         self.gauges.show(&status);
         self.hub.last_status.lock().clone_from(&status);
-        let judge =
-            Judge { resources, published: &self.snapshot, settings: &settings, plan: &plan, uptake: &self.uptake };
+        let judge = Judge {
+            resources,
+            published: &self.published.snapshot,
+            settings: &settings,
+            plan: &plan,
+            uptake: &self.uptake,
+        };
         let outcome = judge.outcome(status);
         self.last_plan = plan;
         Ok(outcome)
     }
 
-    /// Reads the published config if it has changed, and fails if a later operator has written it.
     async fn load(&mut self) -> Result<(), Error> {
-        if Snapshot::revision(&self.nats).await? != self.revision {
-            match Snapshot::load(&self.nats).await? {
-                Some((snapshot, _)) if self.is_from_a_later_term(&snapshot) => return Err(Error::Deposed),
-                Some((snapshot, revision)) => {
-                    // NATS may have come back with another store, or with an older copy of this one.
-                    self.has_checked_store &= self.mark().is_of(&snapshot);
-                    self.snapshot = snapshot;
-                    self.revision = revision;
-                }
-                // The bucket has been lost, so the config in memory is published again.
-                None => self.revision = 0,
-            }
-        }
-        if self.start.deadline.is_some() {
-            self.term.get_or_insert(self.snapshot.term + 1);
-        }
+        let known = self.mark();
+        self.published.refresh().await?;
+        // NATS may have come back with another store, or with an older copy of this one.
+        self.has_checked_store &= known.is_of(&self.published.snapshot);
         Ok(())
-    }
-
-    fn is_from_a_later_term(&self, found: &Snapshot) -> bool {
-        // Two operators that start from the same config choose the same term. The first to publish has it.
-        let has_published = self.term == Some(self.snapshot.term);
-        self.term.is_some_and(|term| found.term > term || (found.term == term && !has_published))
-    }
-
-    /// Whether the published config carries this operator's term. Until it does, the operator deletes nothing.
-    fn is_established(&self) -> bool {
-        self.revision > 0 && self.term.is_none_or(|term| term == self.snapshot.term)
     }
 
     fn check_store(&mut self, resources: &Resources) {
         if std::mem::replace(&mut self.has_checked_store, true) {
             return;
         }
-        let config = (self.revision > 0).then_some(&self.snapshot);
-        let found = Found { config, has_used_streams: self.inventory.has_used_streams() };
+        let found = Found { config: self.published.stored(), has_used_streams: self.inventory.has_used_streams() };
         let losses = store_check::losses(self.start.mark.as_ref(), &found, resources, self.nats.now());
         if !losses.is_empty() && self.start.mark.as_ref().is_some_and(|mark| mark.guarded) {
             // The settings in the store that was found may be more open than those that were in force.
-            self.snapshot.settings_origin = SettingsOrigin::Awaited;
+            self.published.snapshot.settings_origin = SettingsOrigin::Awaited;
         }
         self.count(losses);
     }
@@ -253,7 +229,7 @@ impl Reconciler {
     }
 
     fn decide(&self, resources: &Resources, stream_owners: &HashMap<String, String>) -> (InForce, Plan) {
-        let previous = &self.snapshot;
+        let previous = &self.published.snapshot;
         let uptake = &self.uptake;
         // The values that were kept from deleted settings are lost with the config, so they must be given again.
         let was_guarded = self.start.mark.as_ref().is_some_and(|mark| mark.guarded);
@@ -279,9 +255,9 @@ impl Reconciler {
             plan,
             settings: &settings.compiled,
             resources,
-            has_config: self.snapshot.generation > 0,
+            has_config: self.published.snapshot.generation > 0,
             knows_settings: settings.closed.is_none(),
-            has_same_settings: settings.spec == self.snapshot.settings,
+            has_same_settings: settings.spec == self.published.snapshot.settings,
         };
         for (owner, finding) in self.provisioner.provide(&wanted, &mut self.inventory).await {
             match owner {
@@ -319,7 +295,7 @@ impl Reconciler {
     /// Takes a destination's step toward removal, and returns whether it leaves the config. One destination's trouble
     /// with NATS must not hold up the others, so a failure is left for the next pass.
     async fn clean_up(&mut self, planned: &Planned) -> bool {
-        let step = if self.is_established() { removal::step(planned, &self.uptake) } else { Step::Keep };
+        let step = if self.published.is_own() { removal::step(planned, &self.uptake) } else { Step::Keep };
         let id = &planned.config.id;
         let mut cleanup = self.cleanup(id);
         let is_drained = match step {
@@ -349,32 +325,22 @@ impl Reconciler {
     }
 
     async fn publish(&mut self, resources: &Resources, settings: &InForce, plan: &Plan) -> Result<(), Error> {
-        let is_releasing = matches!(self.snapshot.hold, Hold::Guarded | Hold::Closing);
+        let is_releasing = matches!(self.published.snapshot.hold, Hold::Guarded | Hold::Closing);
         let endpoint = Queues::endpoint(&self.nats);
         let draft = Draft {
-            previous: &self.snapshot,
+            previous: &self.published.snapshot,
             resources,
             settings,
             plan,
             uptake: &self.uptake,
-            term: self.term.unwrap_or(self.snapshot.term),
+            term: self.published.term(),
             new_losses: &self.new_losses,
             endpoint_is_empty: is_releasing
                 && endpoint.stream(Queue::Queue).info().await.is_ok_and(|info| info.messages() == 0),
             now: self.nats.now(),
         };
-        let next = draft.finish();
-        if next.generation == self.snapshot.generation && self.revision > 0 {
-            return Ok(());
-        }
-        self.revision = next.publish(&self.nats, self.revision).await?;
-        if next.settings_origin == SettingsOrigin::Deleted && self.snapshot.settings_origin != SettingsOrigin::Deleted {
-            warn!("{SETTINGS_DELETED}");
-        }
-        if let Some(cause) = next.closed.as_ref().filter(|_| next.closed != self.snapshot.closed) {
-            warn!(cause, "ingest refuses every message");
-        }
-        self.snapshot = next;
+        let Some(replaced) = self.published.replace(draft.finish()).await? else { return Ok(()) };
+        log_changes(&replaced, &self.published.snapshot);
         self.start.mark = Some(self.mark());
         self.new_losses.clear();
         Ok(())
@@ -382,16 +348,26 @@ impl Reconciler {
 
     /// Deletes the streams and the keys that nothing needs any more. What fails is tried again in the next pass.
     async fn sweep(&mut self, cluster: &mut ClusterState) {
-        for id in removal::orphans_to_check(self.inventory.seen(), &self.snapshot, &self.uptake) {
+        for id in removal::orphans_to_check(self.inventory.seen(), &self.published.snapshot, &self.uptake) {
             _ = self.cleanup(&id).delete_orphans().await;
         }
         if self.healthy_since.is_some_and(|since| since.elapsed() > HEARTBEAT_GRACE) {
             _ = cluster.sweep_pods().await;
         }
-        if self.uptake.settled >= self.snapshot.generation {
-            let ids = self.snapshot.destinations.iter().filter_map(Entry::id);
+        if self.uptake.settled >= self.published.snapshot.generation {
+            let ids = self.published.snapshot.destinations.iter().filter_map(Entry::id);
             let hashes: HashSet<String> = ids.map(|id| Queues::hash_of(&id)).collect();
             _ = cluster.sweep_queues(|hash| hash == ENDPOINT || hashes.contains(hash)).await;
         }
+    }
+}
+
+/// Says so when the hub stops going by the user's own settings.
+fn log_changes(before: &Snapshot, after: &Snapshot) {
+    if after.settings_origin == SettingsOrigin::Deleted && before.settings_origin != SettingsOrigin::Deleted {
+        warn!("{SETTINGS_DELETED}");
+    }
+    if let Some(cause) = after.closed.as_ref().filter(|_| after.closed != before.closed) {
+        warn!(cause, "ingest refuses every message");
     }
 }
