@@ -13,7 +13,7 @@ use waystation_crds::text::{clip, printable};
 use waystation_crds::timespan;
 use waystation_queue::History;
 
-use super::auth::{REDACTED, Secrets};
+use super::auth::{Secrets, redact};
 use super::no_answer::NoAnswer;
 use super::oauth2::TokenError;
 use crate::schedule::{Attempt, Outcome};
@@ -51,7 +51,7 @@ impl Classifier {
         let body = self.read_body(&mut response, MOST_KEPT).await;
         let mut rejection = describe_rejection(&response, &body);
         if let Some(token) = token {
-            rejection = rejection.replace(token, REDACTED);
+            rejection = redact(&rejection, token);
         }
         Attempt { outcome, status: Some(status), excerpt: self.excerpt(&rejection), retry_after: asked_wait(&response) }
     }

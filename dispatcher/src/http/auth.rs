@@ -81,10 +81,32 @@ impl Secrets {
     pub(super) fn redact(&self, text: &str) -> String {
         let mut redacted = text.to_owned();
         for secret in &self.texts {
-            redacted = redacted.replace(secret, REDACTED);
+            redacted = redact(&redacted, secret);
         }
         redacted
     }
+}
+
+/// The text with `[redacted]` in place of one secret, also where JSON has escaped some of its characters.
+pub(super) fn redact(text: &str, secret: &str) -> String {
+    let redacted = text.replace(secret, REDACTED);
+    let unescaped = without_json_escapes(&redacted);
+    if unescaped.contains(secret) { unescaped.replace(secret, REDACTED) } else { redacted }
+}
+
+/// Undoes the escapes that JSON writers use for printable characters, such as `\/` and `\u002B`.
+fn without_json_escapes(text: &str) -> String {
+    let mut plain = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('\\') {
+        let length = if after.starts_with('u') { "u0000".len() } else { 1 };
+        let escaped =
+            after.get(..length).and_then(|escape| serde_json::from_str::<char>(&format!("\"\\{escape}\"")).ok());
+        plain.push_str(before);
+        plain.push(escaped.unwrap_or('\\'));
+        rest = if escaped.is_some() { &after[length..] } else { after };
+    }
+    plain + rest
 }
 
 /// The token without its scheme, and for `Basic` also the password inside it.
@@ -126,6 +148,14 @@ mod tests {
         for echoed in ["pass word", "aHViOnBhc3Mgd29yZA==", "a%2Fkey", "site=1&key=a/key", "a-token", "for-the-proxy"] {
             assert_eq!(secrets.redact(&format!("1: {echoed}.")), "1: [redacted].");
         }
+    }
+
+    #[test]
+    fn a_secret_is_redacted_however_json_escapes_it() {
+        for echoed in [r"ab\/cd+ef", r"ab/cd\u002Bef"] {
+            assert_eq!(redact(&format!(r"\x {echoed}\"), "ab/cd+ef"), r"\x [redacted]\");
+        }
+        assert_eq!(redact(r"a\/b", "ab/cd+ef"), r"a\/b");
     }
 
     #[test]

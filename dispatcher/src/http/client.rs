@@ -17,6 +17,7 @@ use super::oauth2::{self, Grant};
 use super::render::{Renderer, Share};
 use super::request::{Content, RequestBase};
 use super::token_cache::{Fetched, Token, TokenCache};
+use super::token_pacing::TokenPacing;
 use super::transport::{Connections, Transport};
 use crate::Options;
 use crate::schedule::Attempt;
@@ -36,12 +37,14 @@ pub(crate) struct Client {
 pub(crate) struct Lasting {
     share: Share,
     tokens: Arc<TokenCache>,
+    token_pacing: Arc<TokenPacing>,
 }
 
 impl Lasting {
     /// Makes the next client fetch an OAuth2 token of its own.
     pub(crate) fn forget_token(&mut self) {
         self.tokens = Arc::default();
+        self.token_pacing = Arc::default();
     }
 }
 
@@ -57,6 +60,8 @@ struct TokenSource {
     grant: Grant,
     http: Connections,
     cache: Arc<TokenCache>,
+    pacing: Arc<TokenPacing>,
+    rate_limit: Option<f64>,
 }
 
 /// Why a client can make no request.
@@ -127,15 +132,22 @@ impl Client {
                 Ok(token) => token,
                 Err(failure) => return failure,
             };
+            tokens.pacing.take_turn(tokens.rate_limit).await;
             let mut request = request(content.clone());
             request.headers_mut().insert(AUTHORIZATION, token.header.clone());
-            match self.send(http, request).await {
-                Ok(response) if response.status() == StatusCode::UNAUTHORIZED && rejected.is_none() => {
-                    rejected = Some(token);
-                }
-                Ok(response) => return self.classifier.answered(response, Some(&token.text)).await,
+            let response = match self.send(http, request).await {
+                Ok(response) => response,
                 Err(failure) => return failure,
+            };
+            if response.status() != StatusCode::UNAUTHORIZED {
+                tokens.pacing.token_accepted();
+            } else if rejected.is_some() {
+                tokens.pacing.renewal_failed();
+            } else if tokens.pacing.may_renew() {
+                rejected = Some(token);
+                continue;
             }
+            return self.classifier.answered(response, Some(&token.text)).await;
         }
     }
 
@@ -201,7 +213,13 @@ impl Builder<'_> {
             self.credentials.client_secret.as_deref().ok_or(Unusable::NotPublished("auth.oauth2.secretRef"))?;
         let grant = Grant::new(client, secret).map_err(Unusable::TokenEndpoint)?;
         let http = self.connections(&grant.head).map_err(Unusable::TokenEndpoint)?;
-        Ok(Some(TokenSource { grant, http, cache: self.lasting.tokens.clone() }))
+        Ok(Some(TokenSource {
+            grant,
+            http,
+            cache: self.lasting.tokens.clone(),
+            pacing: self.lasting.token_pacing.clone(),
+            rate_limit: self.config.rate_limit,
+        }))
     }
 
     /// The receiver and the token endpoint are reached under the same egress rules, proxy and certificates.

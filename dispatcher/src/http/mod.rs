@@ -7,7 +7,7 @@
 //! | `render` | Running a destination's `request` template, off the runtime's threads if it is costly |
 //! | `preview` | The request that a message would become, for `explain` |
 //! | `auth` | The destination's credentials, and keeping them out of what is shown |
-//! | `oauth2`, `token_cache` | Fetching OAuth2 tokens, and sharing one among the requests |
+//! | `oauth2`, `token_cache`, `token_pacing` | Fetching OAuth2 tokens, sharing one, and keeping to the rate with it |
 //! | `signing` | The Standard Webhooks signature |
 //! | `transport` | How reqwest is set up: connections, timeouts and the proxy |
 //! | `proxy` | The forward proxy, and which answers are its own |
@@ -31,6 +31,7 @@ mod signing;
 mod tls;
 mod tls_advice;
 mod token_cache;
+mod token_pacing;
 mod transport;
 
 pub(crate) use client::{Client, Lasting};

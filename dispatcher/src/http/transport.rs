@@ -42,9 +42,9 @@ pub(super) struct Transport<'a> {
 }
 
 /// How long opening a connection may take. reqwest divides this among a name's addresses, so one that drops packets
-/// leaves time for the others.
+/// leaves time for the others. A destination with a long timeout may be slow to connect too.
 fn connect_timeout(attempt_timeout: Duration) -> Duration {
-    attempt_timeout.min(CONNECT_TIMEOUT)
+    attempt_timeout.min(CONNECT_TIMEOUT.max(attempt_timeout / 3))
 }
 
 /// Makes requests to one host, and keeps its connections open between them.
@@ -81,7 +81,8 @@ impl Connections {
 impl Transport<'_> {
     pub(super) fn build(&self) -> Result<Connections, SetupError> {
         egress::check_literal(&self.request.url, self.egress)?;
-        let mut builder = self.builder()?.dns_resolver(GuardedResolver::new(self.egress, self.proxy));
+        let mut builder =
+            self.builder()?.dns_resolver(GuardedResolver::new(self.egress, self.proxy, connect_timeout(self.timeout)));
         let proxy = self.proxy.map(|proxy| Proxy::new(proxy, &self.request.url)).transpose()?;
         if let Some(proxy) = &proxy {
             builder = builder.proxy(proxy.for_reqwest()?);

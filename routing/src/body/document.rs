@@ -4,6 +4,7 @@
 //! the grammar allows and Rust's types do not: half a surrogate pair, a number such as `1e999`, or deep nesting.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 
 use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt};
@@ -38,23 +39,30 @@ impl Members {
 pub(crate) struct TooManyValues;
 
 /// A text that follows the JSON grammar.
-pub(crate) struct Json<'a>(Cow<'a, str>);
+pub(crate) struct Json<'a> {
+    text: Cow<'a, str>,
+    /// A document that was built from it has `null` in place of a part that lies too deep.
+    pub was_cut: Cell<bool>,
+}
 
 impl<'a> Json<'a> {
     /// Returns `None` if the text is not JSON.
     pub(crate) fn new(text: Cow<'a, str>) -> Option<Self> {
         serde_json::from_str::<IgnoredAny>(&text).ok()?;
-        Some(Self(text))
+        Some(Self { text, was_cut: Cell::new(false) })
     }
 
     /// Builds the document. If it is an object, only the given `members` are kept.
     pub(crate) fn build(&self, members: &Members) -> Result<Box<dyn Val>, TooManyValues> {
-        Reader::new(&self.0).value(0, Some(members))
+        let mut reader = Reader::new(&self.text);
+        let document = reader.value(0, Some(members));
+        self.was_cut.set(reader.was_cut);
+        document
     }
 
     /// The strings, numbers and booleans among an object's members, as text. The `ignored` names are left out.
     pub(crate) fn scalar_members(&self, ignored: &[&str]) -> Result<HashMap<String, String>, TooManyValues> {
-        let mut reader = Reader::new(&self.0);
+        let mut reader = Reader::new(&self.text);
         let mut members = HashMap::new();
         if !reader.take('{') {
             return Ok(members);
@@ -77,11 +85,12 @@ impl<'a> Json<'a> {
 struct Reader<'a> {
     rest: &'a str,
     values: usize,
+    was_cut: bool,
 }
 
 impl<'a> Reader<'a> {
     fn new(text: &'a str) -> Self {
-        Self { rest: text, values: 0 }
+        Self { rest: text, values: 0, was_cut: false }
     }
 
     /// Reads the next value. What lies deeper than [`MAX_DEPTH`] becomes `null`.
@@ -106,7 +115,9 @@ impl<'a> Reader<'a> {
             }
             return Ok(Box::new(CelMap::from(entries)));
         }
-        Ok(scalar(self.raw_value()))
+        let written = self.raw_value();
+        self.was_cut |= written.starts_with(['[', '{']);
+        Ok(scalar(written))
     }
 
     fn count_value(&mut self) -> Result<(), TooManyValues> {

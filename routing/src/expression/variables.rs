@@ -141,8 +141,21 @@ impl<'a, 'm> Variables<'a, 'm> {
     /// A variable's value. `body` has the members that any expression of the config reads.
     pub(super) fn get(&self, variable: Variable) -> Result<&AnyValue, Stop> {
         match self.values[variable as usize].get_or_init(|| self.build_and_grant(variable)) {
+            Ok(value) if variable == Variable::Body && self.receipt.is_some() => self.check_whole().map(|()| &**value),
             Ok(value) => Ok(&**value),
             Err(TooManyValues) => Err(too_many_values()),
+        }
+    }
+
+    /// A filter sees `null` for what cannot be read. A template must not, or it would deliver that in place of the
+    /// message, and the message would be gone.
+    fn check_whole(&self) -> Result<(), Stop> {
+        match self.json() {
+            None if !self.fields.request.body.is_empty() => {
+                Err(Stop::error("the message's body cannot be read as JSON"))
+            }
+            Some(json) if json.was_cut.get() => Err(Stop::error("the message's body is nested too deeply")),
+            _ => Ok(()),
         }
     }
 

@@ -108,8 +108,8 @@ impl Target {
             }
         }
         let taken_names = own_names.iter().chain(self.query.iter().map(|(name, _)| name));
-        // Some receivers read names in any letter case, and some take `;` for `&`.
-        let is_taken = |name: &str| taken_names.clone().any(|taken| taken.eq_ignore_ascii_case(name));
+        // Some receivers take `;` for `&`.
+        let is_taken = |name: &str| taken_names.clone().any(|taken| could_replace(name, taken));
         for parameter in forwarded.split('&').filter(|parameter| !parameter.is_empty()) {
             let mut readings = parameter.split(';').flat_map(|piece| form_urlencoded::parse(piece.as_bytes()));
             if !readings.any(|(name, _)| is_taken(&name)) {
@@ -122,6 +122,13 @@ impl Target {
         }
         Ok(())
     }
+}
+
+/// Whether some receiver could take a parameter called `name` for the one called `taken`. Some ignore letter case. PHP
+/// also drops leading spaces, takes `.` and a space for `_`, and lets `a[x]` replace `a`.
+fn could_replace(name: &str, taken: &str) -> bool {
+    let loosely = |name: &str| name.trim_start().to_ascii_lowercase().replace(['.', ' '], "_");
+    loosely(name).strip_prefix(&loosely(taken)).is_some_and(|rest| rest.is_empty() || rest.starts_with('['))
 }
 
 fn compile_path(source: &str, compiler: &mut Compiler) -> Result<Text, TemplateError> {
@@ -179,8 +186,14 @@ fn render_path(text: &Text, rendering: &Rendering<'_, '_, '_>) -> Result<String,
         match part {
             Part::Literal(literal) => path.push_str(literal),
             Part::Expression(expression) => {
+                let value = path_value(expression, rendering)?;
+                // A receiver that decodes and then merges slashes finds nothing in a value that has nothing else.
+                if !value.is_empty() && value.trim_matches(['/', '\\']).is_empty() {
+                    let cause = format!("{} has nothing but slashes", quoted(expression.source()));
+                    return Err(TemplateError::new("path", cause).into());
+                }
                 value_positions.push((path.len(), expression));
-                path.extend(utf8_percent_encode(&path_value(expression, rendering)?, IN_VALUE));
+                path.extend(utf8_percent_encode(&value, IN_VALUE));
             }
         }
         if path.len() > MAX_LINE_BYTES {

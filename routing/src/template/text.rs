@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::context::{Compiler, Rendering, stopped};
 use super::{RenderError, TemplateError};
 use crate::expression::{Expression, Shape};
+use crate::failure::Stop;
 
 const OPENING: &str = "${";
 const ESCAPED_OPENING: &str = "$${";
@@ -93,6 +94,9 @@ impl Text {
             match part {
                 Part::Literal(literal) => output.literal(literal).map_err(|stop| stopped(&self.field, stop))?,
                 Part::Expression(expression) => rendering.evaluate(&self.field, expression, |value| {
+                    if Shape::of(value) == Shape::RoundedNumber {
+                        return Err(Stop::error("it gives a number that is too large to be exact"));
+                    }
                     is_absent = self.parts.len() == 1 && Shape::of(value) == Shape::Absent;
                     output.text(value)
                 })?,

@@ -61,3 +61,19 @@ fn only_a_template_that_reads_a_large_body_is_slow_to_read() {
     assert!(is_slow(path("/${body.id}")));
     assert!(!is_slow(path("/${query.id}")));
 }
+
+#[test]
+fn a_body_that_cannot_be_read_whole_is_never_sent_as_null() {
+    let too_deep = format!("{}{}", "[".repeat(200), "]".repeat(200));
+    for (body, cause) in [("disk is full", "cannot be read as JSON"), (&too_deep, "nested too deeply")] {
+        for source in ["${body}", "${body.?x}"] {
+            assert!(with_body(body).render(text(source)).err().unwrap().contains(cause), "{source}");
+        }
+    }
+}
+
+#[test]
+fn an_id_that_may_have_been_rounded_is_never_sent_as_text() {
+    let failure = with_body(r#"{"id":123456789012345678901234}"#).render(text("id=${body.id}")).err().unwrap();
+    assert!(failure.contains("too large to be exact"), "{failure}");
+}

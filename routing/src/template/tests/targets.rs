@@ -140,3 +140,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn no_lenient_receiver_can_read_a_senders_value_as_the_whole_collection_or_as_the_urls_own_parameter() {
+    let by_id = TemplateSource { path: Some(PathSource::Text("/items/${body.id}")), ..TemplateSource::default() };
+    assert!(with_body(r#"{"id":"/"}"#).render(by_id).err().unwrap().contains("nothing but slashes"));
+
+    let forwarding =
+        TemplateSource { path: Some(PathSource::Forwarded { strip_prefix: None }), ..TemplateSource::default() };
+    let case = Case { url: "http://h/?a_b=own", target: "/?a.b=1&a_b[]=2&%20a_b=3&c=4", ..Case::default() };
+    assert_eq!(case.render(forwarding).unwrap().url.query(), Some("a_b=own&c=4"));
+}
