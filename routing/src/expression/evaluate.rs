@@ -123,7 +123,8 @@ impl Evaluation<'_, '_, '_> {
             return Ok(&**body);
         }
         match self.variables.get(variable) {
-            Err(_) if variable == Variable::Body => {
+            // The expressions of a template share one budget, so none gets a body of its own.
+            Err(_) if variable == Variable::Body && !self.variables.are_for_template() => {
                 let body = self.variables.body_with_only(self.members)?;
                 Ok(&**self.own_body.get_or_init(|| body))
             }

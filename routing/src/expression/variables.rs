@@ -134,6 +134,10 @@ impl<'a, 'm> Variables<'a, 'm> {
         Self { receipt: Some(receipt), ..self }
     }
 
+    pub(super) fn are_for_template(&self) -> bool {
+        self.receipt.is_some()
+    }
+
     pub(crate) fn fields(&self) -> &'a Fields<'m> {
         self.fields
     }
@@ -141,7 +145,7 @@ impl<'a, 'm> Variables<'a, 'm> {
     /// A variable's value. `body` has the members that any expression of the config reads.
     pub(super) fn get(&self, variable: Variable) -> Result<&AnyValue, Stop> {
         match self.values[variable as usize].get_or_init(|| self.build_and_grant(variable)) {
-            Ok(value) if variable == Variable::Body && self.receipt.is_some() => self.check_whole().map(|()| &**value),
+            Ok(value) if variable == Variable::Body && self.are_for_template() => self.check_whole().map(|()| &**value),
             Ok(value) => Ok(&**value),
             Err(TooManyValues) => Err(too_many_values()),
         }
@@ -162,10 +166,6 @@ impl<'a, 'm> Variables<'a, 'm> {
     /// Builds `body` with only one expression's members, for a body that is too large to be shared. What other
     /// expressions read then cannot make this one fail.
     pub(super) fn body_with_only(&self, members: &Members) -> Result<Box<AnyValue>, Stop> {
-        // The expressions of a template share one budget.
-        if self.receipt.is_some() {
-            return Err(too_many_values());
-        }
         self.allowance.take((self.text().len() / BYTES_REREAD_PER_STEP) as u64)?;
         self.body(members).map_err(|TooManyValues| too_many_values())
     }

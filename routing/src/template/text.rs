@@ -94,11 +94,15 @@ impl Text {
             match part {
                 Part::Literal(literal) => output.literal(literal).map_err(|stop| stopped(&self.field, stop))?,
                 Part::Expression(expression) => rendering.evaluate(&self.field, expression, |value| {
-                    if Shape::of(value) == Shape::RoundedNumber {
-                        return Err(Stop::error("it gives a number that is too large to be exact"));
+                    output.text(value)?;
+                    match Shape::of(value) {
+                        Shape::RoundedNumber => {
+                            return Err(Stop::error("it gives a number that is too large to be exact"));
+                        }
+                        Shape::Absent => is_absent = self.parts.len() == 1,
+                        _ => {}
                     }
-                    is_absent = self.parts.len() == 1 && Shape::of(value) == Shape::Absent;
-                    output.text(value)
+                    Ok(())
                 })?,
             }
         }
