@@ -7,10 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::parts::HEADER_NAME;
-use super::{
-    DestinationStatus, DispatcherSpec, FieldSource, OAuth2Auth, RequestSpec, SecretRef, Span, StorageSpec, is_default,
-};
+use super::parts::{HEADER_NAME, is_default};
+use super::{DestinationStatus, DispatcherSpec, FieldSource, OAuth2Auth, RequestSpec, SecretRef, Span, StorageSpec};
 
 /// Where to deliver, which messages, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

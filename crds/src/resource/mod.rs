@@ -44,7 +44,3 @@ pub fn definitions() -> [Value; 2] {
     }
     [destination, json!(DispatchSettings::crd())]
 }
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}

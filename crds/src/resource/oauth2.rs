@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{SecretRef, is_default};
+use super::SecretRef;
+use super::parts::is_default;
 
 /// An OAuth2 client that gets its tokens by the client credentials grant.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -148,3 +148,8 @@ pub enum OfflineProbe {
     Fixed,
     Backoff,
 }
+
+/// Whether a field can be left out when a resource is written.
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -6,8 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::is_default;
-use super::parts::HEADER_NAME;
+use super::parts::{HEADER_NAME, is_default};
 
 /// How a message is turned into a request. In a template, `${…}` is a CEL expression and `$${` is a literal `${`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DispatcherSpec, FieldSource, SecretRef, SettingsStatus, Size, Span, StorageSpec, is_default};
+use super::parts::is_default;
+use super::{DispatcherSpec, FieldSource, SecretRef, SettingsStatus, Size, Span, StorageSpec};
 
 /// The hub's settings, and the defaults for its destinations.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

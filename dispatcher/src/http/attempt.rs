@@ -1,7 +1,6 @@
 //! What an answer, or the lack of one, means for the message.
 
 use std::borrow::Cow;
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use http::HeaderName;
@@ -110,19 +109,6 @@ impl Classifier {
         let escaped = printable(clip(&redacted, History::EXCERPT));
         clip(&escaped, History::EXCERPT).into()
     }
-}
-
-/// An error and its causes, on one line.
-pub(super) fn describe_error(error: &(dyn Error + 'static)) -> String {
-    let texts: Vec<_> = causes(error).map(ToString::to_string).collect();
-    if texts.is_empty() { "the request could not be sent".into() } else { texts.join(": ") }
-}
-
-/// An error and its causes, without the client's own wrappers. Those say nothing of the cause, and reqwest's holds the
-/// URL with its query.
-pub(super) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-        .filter(|error| !error.is::<reqwest::Error>() && !error.is::<hyper_util::client::legacy::Error>())
 }
 
 fn describe_rejection(response: &Response, body: &[u8]) -> String {

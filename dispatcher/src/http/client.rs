@@ -10,9 +10,9 @@ use url::Url;
 use waystation_crds::config::{Address, DestinationConfig, Egress};
 use waystation_queue::{Credentials, Envelope, Target};
 
-use super::attempt::{Classifier, describe_error};
+use super::attempt::Classifier;
 use super::auth::Secrets;
-use super::error::SetupError;
+use super::error::{SetupError, describe_error};
 use super::oauth2::{self, Grant};
 use super::render::{Renderer, Share};
 use super::request::{Content, RequestBase};

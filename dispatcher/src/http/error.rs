@@ -1,4 +1,6 @@
-//! Why no request can be made to a destination.
+//! Why no request can be made to a destination, and how an error is put into words.
+
+use std::error::Error;
 
 /// A fault in a destination's URL or credentials. Status shows it with its causes, as the last failure.
 #[derive(Debug, thiserror::Error)]
@@ -38,3 +40,16 @@ pub(super) enum SetupError {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct Denied(pub String);
+
+/// An error and its causes, on one line.
+pub(super) fn describe_error(error: &(dyn Error + 'static)) -> String {
+    let texts: Vec<_> = causes(error).map(ToString::to_string).collect();
+    if texts.is_empty() { "the request could not be sent".into() } else { texts.join(": ") }
+}
+
+/// An error and its causes, without the client's own wrappers. Those say nothing of the cause, and reqwest's holds the
+/// URL with its query.
+pub(super) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+        .filter(|error| !error.is::<reqwest::Error>() && !error.is::<hyper_util::client::legacy::Error>())
+}

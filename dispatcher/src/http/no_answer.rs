@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::StatusCode;
 use waystation_crds::timespan;
 
-use super::attempt::{causes, describe_error};
+use super::error::{causes, describe_error};
 use super::tls_advice;
 
 /// A request that the receiver has not answered. The destination counts as offline.

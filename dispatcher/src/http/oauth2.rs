@@ -14,9 +14,8 @@ use waystation_crds::resource::OAuth2Style;
 use waystation_crds::timespan;
 use waystation_queue::Credentials;
 
-use super::attempt::describe_error;
 use super::auth::sensitive;
-use super::error::SetupError;
+use super::error::{SetupError, describe_error};
 use super::no_answer::NoAnswer;
 use super::request::RequestBase;
 use super::token_cache::Token;

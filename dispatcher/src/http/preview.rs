@@ -7,8 +7,8 @@ use url::{Position, Url};
 use waystation_crds::config::{Address, Auth, DestinationConfig};
 use waystation_queue::{Credentials, Envelope};
 
-use super::attempt::describe_error;
 use super::auth::REDACTED;
+use super::error::describe_error;
 use super::render::{Renderer, Share, TemplateFailure};
 use super::request::RequestBase;
 use super::signing::WEBHOOK_SIGNATURE;

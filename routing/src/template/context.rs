@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{RenderError, TemplateError};
+use super::error::{RenderError, TemplateError};
 use crate::body::document::Members;
 use crate::budget::Meter;
 use crate::expression::{AnyValue, Expression, Output, Scope, Variable, Variables};

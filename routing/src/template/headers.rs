@@ -4,8 +4,10 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::context::{Compiler, Rendering};
+use super::error::{RenderError, TemplateError};
+use super::limits::MAX_LINE_BYTES;
+use super::source::HeaderSource;
 use super::text::Text;
-use super::{HeaderSource, MAX_LINE_BYTES, RenderError, TemplateError};
 
 /// These headers describe the bytes of the sender's body.
 const ABOUT_BODY: [&str; 3] = ["content-encoding", "content-md5", "content-range"];

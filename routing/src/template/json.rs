@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::context::{Compiler, Rendering, stopped};
+use super::error::{RenderError, TemplateError};
+use super::limits::{MAX_BODY_BYTES, MAX_LINE_BYTES};
 use super::text::Text;
-use super::{MAX_BODY_BYTES, MAX_LINE_BYTES, RenderError, TemplateError};
 use crate::expression::{Output, Shape};
 use crate::failure::Stop;
 use crate::text::clip;

@@ -4,6 +4,7 @@
 //!
 //! | File | Job |
 //! |---|---|
+//! | `source`, `error`, `limits` | A template as it was written, how it fails, and how much it may build |
 //! | `text` | Strings with `${…}` in them |
 //! | `target` | The path and the query, which can never leave the destination's URL |
 //! | `headers` | The headers that are set and removed |
@@ -11,14 +12,17 @@
 //! | `context` | What the parts of one template share while it is compiled, and while it is rendered |
 
 mod context;
+mod error;
 mod headers;
 mod json;
+mod limits;
+mod source;
 mod target;
 #[cfg(test)]
 mod tests;
 mod text;
 
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderValue, Method};
 use url::Url;
 use uuid::Uuid;
 
@@ -32,89 +36,15 @@ use crate::source::HubSources;
 use context::{Compiler, Rendering};
 use headers::Headers;
 use json::Json;
+use limits::MAX_LINE_BYTES;
 use target::Target;
 use text::Text;
 
-/// The most bytes of a body that a template builds.
-pub const MAX_BODY_BYTES: usize = 16 << 20;
-
-/// The most bytes of the URL that a template builds, and of each header's value.
-const MAX_LINE_BYTES: usize = 8 << 10;
+pub use error::{RenderError, TemplateError};
+pub use limits::MAX_BODY_BYTES;
+pub use source::{BodySource, HeaderSource, PathSource, TemplateSource};
 
 const METHODS: [Method; 4] = [Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
-
-/// A template as it was written. The default changes nothing of a message.
-#[derive(Default)]
-pub struct TemplateSource<'a> {
-    /// The method, which is `POST` if there is none.
-    pub method: Option<&'a str>,
-    /// What is appended to the URL's path.
-    pub path: Option<PathSource<'a>>,
-    /// The names and values of query parameters to add.
-    pub query: Vec<(&'a str, &'a str)>,
-    /// The headers to set. The caller decides which names are allowed.
-    pub headers: Vec<HeaderSource<'a>>,
-    /// The sender's headers to leave out.
-    pub remove_headers: Vec<HeaderName>,
-    /// A body to send in place of the sender's.
-    pub body: Option<BodySource<'a>>,
-}
-
-/// What is appended to the URL's path.
-pub enum PathSource<'a> {
-    /// A text, each of whose values is percent-encoded.
-    Text(&'a str),
-    /// The path and the query that the sender used.
-    Forwarded {
-        /// The segments to take off the start of that path.
-        strip_prefix: Option<&'a str>,
-    },
-}
-
-/// A header to set.
-pub struct HeaderSource<'a> {
-    /// The field that errors name, such as `headers["X-Kind"]`.
-    pub field: String,
-    /// The header's name.
-    pub name: HeaderName,
-    /// The header's value, as a text.
-    pub value: &'a str,
-}
-
-/// A new body.
-pub enum BodySource<'a> {
-    /// A JSON document whose strings are texts.
-    Json(&'a serde_json::Value),
-    /// A text.
-    Text(&'a str),
-}
-
-/// A part of a template is invalid, or has failed on a message.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {cause}")]
-pub struct TemplateError {
-    /// The path of the field inside the template, such as `json.lines[0]`.
-    pub field: String,
-    /// What is wrong. It may quote the template, but never the message.
-    pub cause: String,
-}
-
-impl TemplateError {
-    fn new(field: &str, cause: impl Into<String>) -> Self {
-        Self { field: field.into(), cause: cause.into() }
-    }
-}
-
-/// Why rendering has given no request.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum RenderError {
-    /// The template fails on this message, on every pod and on every try.
-    #[error(transparent)]
-    Failed(#[from] TemplateError),
-    /// The [`Allowance`] has ended, and nothing has been decided.
-    #[error("rendering was interrupted")]
-    Interrupted,
-}
 
 /// A stored message.
 #[derive(Clone, Copy)]

@@ -9,8 +9,10 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str,
 use url::Url;
 
 use super::context::{Compiler, Rendering, quoted};
+use super::error::{RenderError, TemplateError};
+use super::limits::MAX_LINE_BYTES;
+use super::source::PathSource;
 use super::text::{Part, Text};
-use super::{MAX_LINE_BYTES, PathSource, RenderError, TemplateError};
 use crate::expression::{Expression, Shape};
 use crate::failure::Stop;
 

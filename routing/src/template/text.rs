@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::context::{Compiler, Rendering, stopped};
-use super::{RenderError, TemplateError};
+use super::error::{RenderError, TemplateError};
 use crate::expression::{Expression, Shape};
 use crate::failure::Stop;
 

@@ -1,5 +1,7 @@
 //! The headers that are set, removed and kept.
 
+use http::HeaderName;
+
 use super::*;
 
 fn names(headers: &HeaderMap) -> Vec<&str> {
