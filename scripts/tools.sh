@@ -3,11 +3,11 @@
 # .tools/python.
 #
 #   scripts/tools.sh              all that `make test` needs
-#   scripts/tools.sh NAME...      only these: any of the above, or shellcheck, biome, tsc, wrk
+#   scripts/tools.sh NAME...      only these: any of the above, or shellcheck, biome, tsc, cargo-deny, wrk
 #
 # Each comes from the first source that has it recent enough: PATH, Debian's packages, conda-forge (if micromamba is
-# installed), npm, or its makers' releases. Nothing outside .tools changes, except that wrk and Chromium, which need
-# system libraries, are installed with apt-get.
+# installed), npm, or its makers' releases. Nothing outside .tools changes, except that wrk, Chromium and
+# ClickHouse's libraries are installed with apt-get.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -23,10 +23,10 @@ esac
 # suites to unpack it from, where `own` is this machine's.
 describe() {
   local github=https://github.com
-  version_args=(--version) suites=own debian='' conda='' release='' npm=''
+  version_args=(--version) suites=own debian='' libraries='' conda='' release='' npm=''
   case $1 in
     nats-server)
-      minimums='2.15 2.12 2.10' debian=nats-server suites='forky trixie'
+      minimums='2.15' debian=nats-server suites='forky trixie'
       release=$github/nats-io/nats-server/releases/download/v2.15.1/nats-server-v2.15.1-$os-$arch.tar.gz
       ;;
     etcd)
@@ -52,7 +52,9 @@ describe() {
       minimums=0.25 debian=prometheus-alertmanager
       release=$github/prometheus/alertmanager/releases/download/v0.28.1/alertmanager-0.28.1.$os-$arch.tar.gz
       ;;
-    python) ;;
+    python | opensearch) ;;
+    # Installing the server's own package would start it, so only its libraries are installed.
+    clickhouse-server) minimums=18.16 debian=clickhouse-server libraries=clickhouse-common ;;
     actionlint)
       minimums=1.7 conda=actionlint
       release=$github/rhysd/actionlint/releases/download/v1.7.7/actionlint_1.7.7_${os}_$arch.tar.gz
@@ -60,6 +62,10 @@ describe() {
     shellcheck)
       minimums=0.9 debian=shellcheck conda=shellcheck
       release=$github/koalaman/shellcheck/releases/download/v0.10.0/shellcheck-v0.10.0.$os.$cpu.tar.xz
+      ;;
+    cargo-deny)
+      minimums=0.19 conda=cargo-deny
+      release=$github/EmbarkStudios/cargo-deny/releases/download/0.19.0/cargo-deny-0.19.0-$cpu-unknown-linux-musl.tar.gz
       ;;
     libfaketime.so.1) minimums=0.9 debian=libfaketime ;;
     chromium) minimums=120.0 debian=chromium suites='' ;;
@@ -79,13 +85,13 @@ describe() {
   esac
 }
 
-# A library cannot be asked for its version, and any version of the one library here will do.
-is_library() {
-  [[ $tool == *.so.* ]]
+# A library and Debian's ClickHouse cannot be asked for their versions, and any version of those will do.
+has_no_version() {
+  [[ $tool == *.so.* || $tool == clickhouse-server ]]
 }
 
 version_of() {
-  if is_library; then echo "$minimum or later" && return; fi
+  if has_no_version; then echo "$minimum or later" && return; fi
   { "$1" "${version_args[@]}" 2>&1 || true; } | grep -oE '[0-9]+\.[0-9]+(\.[0-9]+)?' | sed -n 1p
 }
 
@@ -94,7 +100,7 @@ suits() {
   [[ -f $1 ]] || return 1
   # A program built for a newer system names the libraries it lacks, with their versions.
   if command -v ldd >/dev/null && [[ $(ldd "$1" 2>&1) == *'not found'* ]]; then return 1; fi
-  if is_library; then return; fi
+  if has_no_version; then return; fi
   [[ -x $1 ]] || return 1
   local version
   version=$(version_of "$1") || return 1
@@ -112,7 +118,7 @@ take_from() {
       fi
       return
     fi
-  done < <(find "$1" -type f \( -name "$tool" -o -name "prometheus-$tool" \))
+  done < <(find "$1" -type f -not -path '*/init.d/*' \( -name "$tool" -o -name "prometheus-$tool" \))
   return 1
 }
 
@@ -148,15 +154,20 @@ load_suite() {
   suite_apt "$1" update
 }
 
+install_package() {
+  local install=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends)
+  [[ $EUID == 0 ]] || install=(sudo -n "${install[@]}")
+  "${install[@]}" update && "${install[@]}" install "$1"
+}
+
 from_debian() {
   [[ -n $debian ]] && command -v apt-get >/dev/null || return 1
   local suite package folder
   if [[ -z $suites ]]; then
-    local install=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -y --no-install-recommends)
-    [[ $EUID == 0 ]] || install=(sudo -n "${install[@]}")
-    "${install[@]}" update && "${install[@]}" install "$debian" && from_path
+    install_package "$debian" && from_path
     return
   fi
+  [[ -z $libraries ]] || install_package "$libraries" || return 1
   for suite in $suites; do
     load_suite "$suite" || continue
     for package in $debian; do
@@ -221,11 +232,34 @@ provide_python() {
   fi
 }
 
-provide() {
-  if [[ $tool == python ]]; then
-    provide_python
-    return
+# OpenSearch is a folder with a Java of its own, so .tools/bin gets a script that starts it.
+provide_opensearch() {
+  local version=2.19.1 folder=$tools/opensearch home java
+  if [[ -x $bin/opensearch ]]; then return; fi
+  rm -rf "$folder"
+  if command -v micromamba >/dev/null &&
+    micromamba create -y -q -p "$folder" --override-channels -c conda-forge "opensearch=$version" openjdk=21 >/dev/null; then
+    home=$folder/libexec/opensearch java=$folder/lib/jvm
+  else
+    local release=https://artifacts.opensearch.org/releases/core/opensearch/$version/opensearch-min-$version-$os-${arch/amd/x}.tar.gz
+    home=$folder java=$folder/jdk
+    mkdir -p "$folder"
+    if ! curl -fsSL --connect-timeout 20 --retry 2 "$release" | tar -xz --strip-components=1 -C "$folder"; then
+      echo "tools.sh: could not get OpenSearch, from conda-forge with micromamba or from $release" >&2
+      return 1
+    fi
   fi
+  mkdir -p "$home/plugins"
+  printf '#!/bin/sh\nOPENSEARCH_JAVA_HOME=%q exec %q "$@"\n' "$java" "$home/bin/opensearch" >"$bin/opensearch"
+  chmod +x "$bin/opensearch"
+  echo "tools.sh: opensearch $version"
+}
+
+provide() {
+  case $tool in
+    python) provide_python; return ;;
+    opensearch) provide_opensearch; return ;;
+  esac
   # Settling for the older version once is enough: no later run searches again.
   minimum=${minimums##* }
   if suits "$bin/$tool"; then return; fi
@@ -247,7 +281,7 @@ provide() {
 }
 
 [[ $# -gt 0 ]] || set -- nats-server etcd kube-apiserver kubectl helm prometheus promtool actionlint libfaketime.so.1 \
-  nginx tinyproxy openssl lua5.1 alertmanager python chromium chromedriver
+  nginx tinyproxy openssl lua5.1 alertmanager python chromium chromedriver clickhouse-server opensearch
 for tool in "$@"; do describe "$tool"; done
 
 mkdir -p "$bin"

@@ -24,15 +24,22 @@ settings: {}
 destinations: {}
 
 # Other namespaces whose Destinations count. They must exist. The operator can read their Secrets.
-# Whoever can create a Destination in one of them can read every message, unless it is a tenant:
+# Each needs an entry that says what it is given:
 #   settings:
 #     tenants:
-#       - {namespace: "*", senders: [shop], storage: 5Gi, destinations: 50}
+#       - {namespace: "*", senders: [shop], whenFull: Drop, storage: 5Gi, destinations: 50}
 watchNamespaces: []
 
 rbac:
-  # Add the two resources to the built-in view, edit and admin roles.
+  # Add the two resources to the built-in view, edit and admin roles, and the rights to read and fix messages to the last two.
   aggregate: true
+
+signIn:
+  # Let people use the commands and the console with their own kubeconfig. RBAC decides what each may see and do.
+  # It needs an admission policy, so it is on unless nats.admissionPolicy is false.
+  # enabled: true
+  # The groups whose members may sign in. Signing in gives no right by itself.
+  groups: ["system:authenticated"]
 
 log:
   # error, warn, info, debug or trace
@@ -109,7 +116,7 @@ dispatcher:
   shutdownTimeoutSeconds: 35
   # Log a line for each attempt.
   deliveryLog: false
-  # Send deliveries through this HTTP proxy.
+  # Send deliveries through this HTTP proxy. The operator fetches issuers' keys through it too.
   proxy: ""
   # Hosts, domains and CIDRs that skip the proxy, such as [.svc, 10.0.0.0/8].
   noProxy: []
@@ -119,6 +126,7 @@ nats:
   enabled: true
   image:
     repository: nats
+    # 2.15 or later. A cluster's store is repaired after a power cut only if this names a 2.15.
     tag: 2.15.1
     pullPolicy: IfNotPresent
   # 1, or 3 and more. A hub cannot move between one node and a cluster.
@@ -137,6 +145,10 @@ nats:
   # The bundled NATS writes to disk before each acknowledgement (sync_interval: always).
   # false is faster, but a power cut can then lose the last two minutes.
   syncAlways: true
+  # The tag of the hub's image that repairs a cluster's store before NATS starts. Empty: image.tag, which Helm
+  # then keeps until NATS restarts for another reason. Argo CD and `helm template` cannot keep it, so set it
+  # there, or each new image.tag restarts NATS.
+  repairTag: ""
   # At least the settings' ingest.maxBodySize plus 128Ki.
   maxPayload: 8Mi
   resources:
@@ -149,7 +161,7 @@ nats:
     # A Secret with the entry `password`.
     existingSecret: ""
   external:
-    # One or more, comma-separated: nats://host:4222 or tls://host:4222.
+    # NATS 2.15 or later. One or more, comma-separated: nats://host:4222 or tls://host:4222.
     url: ""
     # The JetStream domain, if the server that `url` names reaches JetStream through one, as a leafnode does.
     domain: ""
@@ -165,11 +177,13 @@ nats:
       clientCertificateSecret: ""
 
 networkPolicy:
-  # Limits incoming connections. Only the hub's own pods may then reach the bundled NATS.
+  # Only the hub's own pods may reach the bundled NATS, and only `metricsFrom` its monitoring port.
+  nats: true
+  # Limits incoming connections to all of the hub's pods, and to NATS whatever `nats` says.
   enabled: false
   # NetworkPolicy peers that may post messages. Empty: anyone.
   ingestFrom: []
-  # NetworkPolicy peers that may read metrics. Empty: anyone.
+  # NetworkPolicy peers that may read metrics. Empty: anyone, but nobody may read NATS's.
   metricsFrom: []
 
 monitoring:
@@ -187,7 +201,7 @@ monitoring:
     labels: {}
     # Alerts to leave out, by name.
     disabled: []
-    # Where your copy of docs/monitoring.md is served. Gives each alert a runbook_url.
+    # Where your copy of docs/reference/alerts.md is served. Gives each alert a runbook_url.
     runbookUrl: ""
   dashboard:
     # Create a ConfigMap for Grafana's dashboard sidecar.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use waystation_operator::kubernetes;
 
-use crate::{explain, flags, http_client, nats_store, offline, operate, run, services};
+use crate::{explain, flags, http_client, nats_store, offline, operate, route_tests, run, services};
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done, 1 failed, 2 usage, 3 not found, 4 hub unreachable, 5 partly done or degraded";
@@ -30,6 +30,11 @@ pub(crate) enum Command {
     /// Say which destinations would get a message, and by which rule
     #[command(after_help = "Example:\n  waystation explain -f manifests/ -H 'X-RI-CID: acme' --body order.json")]
     Explain(explain::ExplainArgs),
+    /// Run the RouteTests among manifests, offline
+    #[command(
+        after_help = "Example:\n  waystation test -f examples/ -f examples/tests/invoices.yaml --junit report.xml"
+    )]
+    Test(route_tests::Args),
     /// Print the manifests for a Data Hub Dispatch.config
     #[command(after_help = "Example:\n  waystation import Dispatch.config | kubectl apply -f -")]
     Import {
@@ -38,10 +43,12 @@ pub(crate) enum Command {
     },
     /// Print the CustomResourceDefinitions
     #[command(after_help = "Example:\n  waystation crds | kubectl apply -f -")]
-    Crds {
-        /// Print a reference of every field instead, in Markdown
-        #[arg(long)]
-        reference: bool,
+    Crds(offline::CrdsArgs),
+    /// Print the OpenAPI description of ingest or of the admin API
+    #[command(after_help = "Example:\n  waystation openapi admin > admin.json")]
+    Openapi {
+        /// Which API
+        api: offline::Api,
     },
     #[command(flatten)]
     Operate(operate::Command),
@@ -56,11 +63,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "NAME")]
         deployment: Option<String>,
     },
-    /// Mend what a power cut did to a stopped NATS cluster node's store; the chart runs this before each start
-    MendNatsStore {
-        /// The folder in which NATS's config has it store its data
-        store_dir: PathBuf,
-    },
+    /// Repair what a power cut did to a stopped NATS cluster node's store; the chart runs this before each start
+    MendNatsStore(nats_store::Args),
     /// Create a Secret with a random password, unless it exists; the chart runs this for NATS
     #[command(hide = true)]
     InitSecret {
@@ -80,6 +84,10 @@ pub(crate) fn parse() -> Command {
     if program.file_name().is_some_and(|name| name == "kubectl-waystation") {
         command = command.bin_name("kubectl waystation");
     }
+    // clap's own usage line would put the required choice before the id.
+    let name = command.get_bin_name().unwrap_or("waystation");
+    let usage = format!("{name} replay [OPTIONS] <ID> <MESSAGE...|--all|--status <CODE>|--since <WHEN>>");
+    let command = command.mut_subcommand("replay", |replay| replay.override_usage(usage));
     Command::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
 }
 
@@ -93,7 +101,9 @@ impl Command {
             Self::Check(files) => offline::check(&files),
             Self::Explain(args) => explain::explain(&args),
             Self::Import { file } => offline::import(&file),
-            Self::Crds { reference } => offline::crds(reference),
+            Self::Crds(args) => offline::crds(&args),
+            Self::Test(args) => route_tests::test(&args),
+            Self::Openapi { api } => offline::openapi(api),
             Self::Operate(command) => block_on(command.execute()),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -103,7 +113,7 @@ impl Command {
             Self::Release { cluster, deployment } => {
                 block_on(async { Ok(kubernetes::release(&cluster.scope().await?, deployment.as_deref()).await?) })
             }
-            Self::MendNatsStore { store_dir } => nats_store::mend(&store_dir),
+            Self::MendNatsStore(args) => nats_store::repair(&args),
             Self::InitSecret { cluster, name } => {
                 block_on(async { Ok(kubernetes::create_password(&cluster.scope().await?, &name).await?) })
             }

@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
+use waystation_api::CallError;
 use waystation_crds::text::printable;
 
 /// An error with an exit code of its own, and its message. Any other error exits with 1.
 #[derive(Debug)]
-pub(crate) struct Failure(pub Code, pub String);
+struct Exit(Code, String);
 
 /// The exit codes of a command that did not succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,30 +25,44 @@ pub(crate) enum Code {
 }
 
 impl Code {
+    /// The code that an error ends the process with.
+    pub(crate) fn of(error: &anyhow::Error) -> Self {
+        match (error.downcast_ref(), error.downcast_ref()) {
+            (Some(Exit(code, _)), _) => *code,
+            (_, Some(CallError::Invalid(_))) => Self::Usage,
+            (_, Some(CallError::NotFound(_))) => Self::NotFound,
+            (_, Some(CallError::Unreachable(_))) => Self::Unreachable,
+            _ => Self::Failed,
+        }
+    }
+
     /// An error that ends the process with this code.
     pub(crate) fn because(self, message: impl Into<String>) -> anyhow::Error {
-        Failure(self, message.into()).into()
+        Exit(self, message.into()).into()
     }
 }
 
-impl std::fmt::Display for Failure {
+impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.1)
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for Exit {}
+
+/// Whether the error says only that a reader such as `head` has seen all that it wants.
+pub(crate) fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+}
 
 /// Prints a command's error, if it has one, and returns the code to exit with.
 pub(crate) fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // A reader such as `head` has seen all that it wants.
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+    if is_broken_pipe(&error) {
         return ExitCode::SUCCESS;
     }
     for line in format!("{error:#}").lines() {
         eprintln!("error: {}", printable(line));
     }
-    let code = error.downcast_ref::<Failure>().map_or(Code::Failed, |Failure(code, _)| *code);
-    ExitCode::from(code as u8)
+    ExitCode::from(Code::of(&error) as u8)
 }

@@ -8,9 +8,10 @@ use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use clap::{Args, ValueEnum};
 use waystation_crds::{size, timespan};
+use waystation_dispatcher::ProxySettings;
+use waystation_jetstream::{Nats, NatsOptions};
 use waystation_operator::kubernetes::{READ_TIMEOUT, Scope};
 use waystation_operator::{Disk, files};
-use waystation_queue::{Nats, NatsOptions};
 
 #[derive(Args)]
 pub(crate) struct Common {
@@ -59,7 +60,7 @@ pub(crate) struct Common {
     /// This process's name in status [default: the host name]
     #[arg(long, env = "WAYSTATION_POD_NAME", value_name = "NAME")]
     pod_name: Option<String>,
-    /// The folder of the keys that seal credentials [default: ~/.local/state/waystation/keys, or in --data-dir]
+    /// One hub's folder for the keys that seal credentials, and for the mark that tells a wiped store [default: ~/.local/state/waystation/keys, or in --data-dir]
     #[arg(long, env = "WAYSTATION_KEY_DIR", value_name = "FOLDER")]
     pub key_dir: Option<PathBuf>,
 }
@@ -118,6 +119,9 @@ pub(crate) struct Ingest {
     /// The most connections from senders; at the limit idle ones are closed, and if there are none a new one gets 503
     #[arg(long, env = "WAYSTATION_MAX_CONNECTIONS", value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
+    /// The most copies being stored at one time; a sender may have half, and beyond that gets 503
+    #[arg(long, env = "WAYSTATION_MAX_COPIES_IN_FLIGHT", value_name = "N", default_value_t = waystation_ingest::Options::DEFAULT_MAX_COPIES, value_parser = clap::value_parser!(u32).range(4..=100_000_000))]
+    max_copies_in_flight: u32,
     /// The memory for bodies that are being received or stored
     #[arg(long, env = "WAYSTATION_INGEST_MEMORY", value_name = "SIZE", default_value = "128Mi", value_parser = memory)]
     ingest_memory: usize,
@@ -127,6 +131,9 @@ pub(crate) struct Ingest {
     /// How long a connection is kept between requests; set it above the idle timeout of the proxy in front
     #[arg(long, env = "WAYSTATION_IDLE_TIMEOUT", value_name = "SPAN", default_value = "120s", value_parser = limit)]
     idle_timeout: Duration,
+    /// Accept nothing while the settings list no sender
+    #[arg(long, env = "WAYSTATION_REQUIRE_SENDERS", value_parser = BoolishValueParser::new())]
+    require_senders: bool,
     /// How long to go on accepting after SIGTERM, while load balancers learn of it
     #[arg(long, env = "WAYSTATION_SHUTDOWN_DELAY", value_name = "SPAN", default_value = "0s", value_parser = timespan::parse)]
     shutdown_delay: Duration,
@@ -137,9 +144,11 @@ impl Ingest {
         let Self { max_connections, ingest_memory: memory, request_timeout, idle_timeout, shutdown_delay, .. } = *self;
         waystation_ingest::Options {
             max_connections: max_connections as usize,
+            max_copies: self.max_copies_in_flight as usize,
             memory,
             request_timeout,
             idle_timeout,
+            requires_senders: self.require_senders,
             shutdown_delay,
         }
     }
@@ -153,15 +162,17 @@ pub(crate) struct Dispatcher {
     /// The memory for bodies that wait to be sent or are being sent
     #[arg(long, env = "WAYSTATION_DISPATCH_MEMORY", value_name = "SIZE", default_value = "256Mi", value_parser = memory)]
     dispatch_memory: usize,
+    /// The most connections to receivers, idle ones too; destinations share them, and each can always have one
+    #[arg(long, env = "WAYSTATION_MAX_DELIVERY_CONNECTIONS", value_name = "N", default_value_t = 2048, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    max_delivery_connections: u32,
     /// How long a connection to a destination takes new requests; names are resolved again after it
     #[arg(long, env = "WAYSTATION_CONNECTION_LIFETIME", value_name = "SPAN", default_value = "60s", value_parser = limit)]
     connection_lifetime: Duration,
-    /// An HTTP proxy for all deliveries; HTTP_PROXY and the like are ignored
-    #[arg(long, env = "WAYSTATION_PROXY", value_name = "URL", hide_env_values = true)]
-    proxy: Option<String>,
-    /// Hosts, domains and CIDRs that skip --proxy, separated by commas
-    #[arg(long, env = "WAYSTATION_NO_PROXY", value_name = "LIST")]
-    no_proxy: Option<waystation_dispatcher::NoProxy>,
+    #[command(flatten)]
+    pub proxy: Proxy,
+    /// Where AWS's STS is, if it is not at its region's public address
+    #[arg(long, env = "WAYSTATION_STS_URL", value_name = "URL", value_parser = waystation_crds::config::http_url)]
+    sts_url: Option<url::Url>,
     /// How long to wait after SIGTERM for the requests under way
     #[arg(long, env = "WAYSTATION_SHUTDOWN_TIMEOUT", value_name = "SPAN", default_value = "35s", value_parser = timespan::parse)]
     shutdown_timeout: Duration,
@@ -170,18 +181,43 @@ pub(crate) struct Dispatcher {
 impl Dispatcher {
     pub(crate) fn options(&self) -> anyhow::Result<waystation_dispatcher::Options> {
         let Self { delivery_log, dispatch_memory: memory, connection_lifetime, shutdown_timeout, .. } = *self;
-        // Parsed here, since clap would repeat a bad value, and with it any password.
-        let parse = |text: &str| url::Url::parse(text).ok().filter(|url| url.scheme() == "http");
-        let proxy = self.proxy.as_deref().map(|text| parse(text).context("--proxy must be an http URL")).transpose()?;
-        let no_proxy = self.no_proxy.clone().unwrap_or_default();
         Ok(waystation_dispatcher::Options {
             memory,
+            max_connections: self.max_delivery_connections as usize,
             connection_lifetime,
-            proxy,
-            no_proxy,
+            proxy: self.proxy.settings()?,
+            sts_url: self.sts_url.clone(),
             delivery_log,
             shutdown_timeout,
+            stand_in: None,
         })
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Proxy {
+    /// An HTTP proxy for deliveries, tokens and issuers' keys; HTTP_PROXY and the like are ignored
+    #[arg(long, env = "WAYSTATION_PROXY", value_name = "URL", hide_env_values = true)]
+    proxy: Option<String>,
+    /// Hosts, domains and CIDRs that skip --proxy, separated by commas
+    #[arg(long, env = "WAYSTATION_NO_PROXY", value_name = "LIST")]
+    no_proxy: Option<waystation_dispatcher::NoProxy>,
+}
+
+impl Proxy {
+    fn settings(&self) -> anyhow::Result<ProxySettings> {
+        // Parsed here, since clap would repeat a bad value, and with it any password.
+        let parse = |text: &str| url::Url::parse(text).ok().filter(|url| url.scheme() == "http");
+        let url = self.proxy.as_deref().map(|text| parse(text).context("--proxy must be an http URL")).transpose()?;
+        Ok(ProxySettings { url, exceptions: self.no_proxy.clone().unwrap_or_default() })
+    }
+
+    /// The operator fetches documents as a dispatcher makes requests.
+    pub(crate) fn fetch_document(&self) -> anyhow::Result<waystation_operator::FetchDocument> {
+        let proxy = self.settings()?;
+        Ok(std::sync::Arc::new(move |url, egress| {
+            Box::pin(waystation_dispatcher::fetch_document(url, egress, proxy.clone()))
+        }))
     }
 }
 
@@ -219,12 +255,15 @@ pub(crate) struct Cluster {
     /// The hub's namespace [default: the pod's or the kubeconfig's]
     #[arg(long, short, env = "WAYSTATION_NAMESPACE", value_name = "NAME")]
     namespace: Option<String>,
-    /// Other namespaces whose Destinations count; each is trusted with all messages
+    /// Other namespaces whose Destinations count, if the settings have a tenant for them
     #[arg(long, env = "WAYSTATION_WATCH_NAMESPACES", value_name = "NAMES", value_delimiter = ',')]
     watch_namespaces: Vec<String>,
     /// The operator's RoleBinding in each of those, which it keeps until it has let their Destinations go
     #[arg(long, env = "WAYSTATION_ROLE_BINDING", value_name = "NAME")]
     role_binding: Option<String>,
+    /// The hub's own ServiceAccounts, whose tokens no Destination may get
+    #[arg(long, env = "WAYSTATION_OWN_ACCOUNTS", value_name = "NAMES", value_delimiter = ',')]
+    own_accounts: Vec<String>,
 }
 
 impl Cluster {
@@ -234,12 +273,18 @@ impl Cluster {
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let others = self.watch_namespaces.iter().filter(|other| !other.is_empty() && **other != namespace);
         let watched = others.cloned().collect::<std::collections::BTreeSet<_>>().into_iter().collect();
-        Ok(Scope { client: config.try_into()?, namespace, watched, role_binding: self.role_binding.clone() })
+        Ok(Scope {
+            client: config.try_into()?,
+            namespace,
+            watched,
+            role_binding: self.role_binding.clone(),
+            own_accounts: self.own_accounts.clone(),
+        })
     }
 }
 
 /// `HOST:PORT`, or `:PORT` for every interface.
-fn address(text: &str) -> Result<SocketAddr, String> {
+pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     let full = match text.split_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}"),
         Some(("localhost", port)) => format!("127.0.0.1:{port}"),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
@@ -10,10 +11,11 @@ use http::{StatusCode, header};
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
+use waystation_telemetry::metrics::gather;
 
 /// What a process says about itself.
 pub(crate) trait Health: Send + Sync + 'static {
-    /// Whether it could do its work without a restart. This never depends on NATS, which a restart would not mend.
+    /// Whether it could do its work without a restart. This never depends on NATS, which a restart would not fix.
     fn is_alive(&self) -> bool;
     /// Whether it can do its work now.
     fn is_ready(&self) -> bool;
@@ -30,8 +32,8 @@ pub(crate) fn serve(listener: TcpListener, health: Arc<dyn Health>) -> AbortOnDr
 }
 
 async fn metrics() -> impl IntoResponse {
-    let text = TextEncoder::new().encode_to_string(&prometheus::gather());
-    text.map(|text| ([(header::CONTENT_TYPE, TEXT_FORMAT)], text)).or(Err(StatusCode::INTERNAL_SERVER_ERROR))
+    let parts = gather().map(|family| TextEncoder::new().encode_to_string(&[family]));
+    ([(header::CONTENT_TYPE, TEXT_FORMAT)], Body::from_stream(futures::stream::iter(parts)))
 }
 
 async fn liveness(State(health): State<Arc<dyn Health>>) -> impl IntoResponse {

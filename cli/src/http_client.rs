@@ -66,7 +66,7 @@ impl Connection {
     }
 }
 
-async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> anyhow::Result<T> {
+pub(crate) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> anyhow::Result<T> {
     timeout(limit, work).await.ok().with_context(|| format!("no answer within {}", timespan::format(limit)))
 }
 

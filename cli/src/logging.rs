@@ -11,8 +11,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
+use waystation_cluster::action::AUDIT_LOG;
 use waystation_dispatcher::DELIVERY_LOG;
-use waystation_operator::admin::AUDIT_LOG;
 
 use crate::flags::{Common, LogFormat};
 
@@ -25,7 +25,7 @@ const RECORDS: [&str; 2] = [DELIVERY_LOG, AUDIT_LOG];
 
 static SUPPRESSED: LazyLock<prometheus::IntCounter> = LazyLock::new(|| {
     let no_labels: &[&str] = &[];
-    waystation_queue::metrics::counter("log_lines_suppressed_total", "Log lines that the rate limit left out.", &[])
+    waystation_telemetry::metrics::counter("log_lines_suppressed_total", "Log lines that the rate limit left out.", &[])
         .with_label_values(no_labels)
 });
 

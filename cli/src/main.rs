@@ -12,11 +12,14 @@ mod nats_server;
 mod nats_store;
 mod offline;
 mod operate;
+mod route_tests;
 mod run;
 mod services;
-mod syncing;
 
 use std::process::ExitCode;
+
+// This lists the dependencies among the binary's sources, by which the end-to-end tests tell that it is stale.
+const _: [&str; 2] = [include_str!("../../Cargo.toml"), include_str!("../../Cargo.lock")];
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use process::{Config, Process};
 use tokio::time::sleep;
 use tracing::warn;
-
-use process::{Config, Process};
 
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 const DISK_POLL: Duration = Duration::from_secs(1);

@@ -12,15 +12,18 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
+use waystation_admin as admin;
+use waystation_cluster::{ClusterState, Member};
+use waystation_jetstream::{Error, Nats};
+use waystation_message::Role;
+use waystation_operator::Hub;
 use waystation_operator::files::{self, Leftovers, Manifests, Removed};
-use waystation_operator::{Hub, admin};
-use waystation_queue::{ClusterState, Error, Member, Nats, Role};
 
+use crate::flags;
 use crate::health::{self, Health};
 use crate::nats_server::NatsServer;
 use crate::operate::OwnConsole;
 use crate::services::{self, INGEST_PORT, METRICS_PORT, listen};
-use crate::{explain, flags, syncing};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(3);
@@ -71,7 +74,7 @@ fn grouped(flag: clap::Arg) -> clap::Arg {
 
 pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     let stop = services::begin(&args.common)?;
-    let _traces = waystation_traces::start("waystation", args.common.pod_name());
+    let _traces = waystation_telemetry::traces::start("waystation", args.common.pod_name());
     let manifests = services::read_manifests(&args.file)?;
     args.common.key_dir.get_or_insert_with(|| args.data_dir.join("keys"));
     // The mark's name depends on `--nats-url`, so it is chosen before that is set to the hub's own server.
@@ -132,14 +135,15 @@ async fn serve(
     let intake = listen("--listen", on_loopback(args.ingest.listen, INGEST_PORT))?;
     let metrics = listen("--metrics-listen", on_loopback(common.metrics_listen, METRICS_PORT))?;
     let commands = listen("--admin-listen", args.operator.admin_listen)?;
-    let _console = args.console.serve(commands.local_addr()?)?;
+    let _console = args.console.serve(commands.local_addr()?, &args.data_dir)?;
     let keys = services::keys_in(&common.key_dir())?;
     let nats = common.connect("operator").await?;
-    let _warning = (!args.no_sync).then(|| syncing::warn_of_old_server(nats.clone()));
-    let hub = Hub::new(nats.clone(), args.operator.replicas, args.operator.disk());
+    let hub = Hub::new(nats.clone(), args.operator.replicas, args.operator.disk(), admin::finish_action);
+    hub.fetch_documents_with(args.dispatcher.proxy.fetch_document()?);
     let parts = Arc::new(Parts { hub: hub.clone(), members: OnceLock::new(), stop: stop.clone() });
     let _health = health::serve(metrics, parts.clone());
-    let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(commands, hub.clone(), explain::answer)));
+    let _admin =
+        AbortOnDropHandle::new(tokio::spawn(admin::serve(commands, hub.clone(), admin::Callers::OwnerAndRoot)));
 
     let removed = if args.purge_removed { Removed::Purge } else { Removed::Keep };
     let Some(leftovers) = stop.run_until_cancelled(find_leftovers(&hub, &manifests, removed)).await else {
@@ -193,7 +197,8 @@ async fn find_leftovers(hub: &Hub, manifests: &Manifests, removed: Removed) -> L
             Ok(leftovers) => return leftovers,
             Err(error) if complained_at.elapsed() > COMPLAINT_INTERVAL => {
                 complained_at = Instant::now();
-                let hint = (error == Error::NoResponders).then_some("if JetStream has a domain, give --nats-domain");
+                let hint =
+                    (error == Error::NoResponders.into()).then_some("if JetStream has a domain, give --nats-domain");
                 warn!(%error, hint, "waiting for NATS");
             }
             Err(_) => sleep(POLL_INTERVAL).await,

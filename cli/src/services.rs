@@ -11,14 +11,17 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
+use waystation_admin as admin;
+use waystation_cluster::Member;
+use waystation_message::Role;
 use waystation_operator::files::Manifests;
-use waystation_operator::{Hub, Keys, admin, kubernetes};
-use waystation_queue::{Member, Role};
+use waystation_operator::{Hub, Keys, kubernetes};
 
 use crate::health::{self, Health};
-use crate::{explain, flags, logging, syncing};
+use crate::{flags, logging};
 
 pub(crate) const INGEST_PORT: u16 = 8080;
+const SIGN_IN_PORT: u16 = 8082;
 pub(crate) const METRICS_PORT: u16 = 9090;
 
 #[derive(clap::Args)]
@@ -30,12 +33,20 @@ pub(crate) struct OperatorArgs {
     operator: flags::Operator,
     #[command(flatten)]
     cluster: flags::Cluster,
+    #[command(flatten)]
+    proxy: flags::Proxy,
     /// Keep the sealing keys in the Secrets NAME-ingest and NAME-dispatcher, in place of --key-dir
     #[arg(long, env = "WAYSTATION_KEY_SECRET", value_name = "NAME")]
     key_secret: Option<String>,
     /// The Lease by which operators elect a leader
     #[arg(long, env = "WAYSTATION_LEASE_NAME", value_name = "NAME", default_value = "waystation-operator")]
     lease_name: String,
+    /// Let users sign in; this ValidatingAdmissionPolicy and its binding must vouch for their logins
+    #[arg(long, env = "WAYSTATION_SIGN_IN_POLICY", value_name = "NAME", conflicts_with = "file")]
+    sign_in_policy: Option<String>,
+    /// Where the admin API is served to those who sign in [default: port 8082 of every interface]
+    #[arg(long, env = "WAYSTATION_SIGN_IN_LISTEN", value_name = "ADDRESS", value_parser = flags::address, requires = "sign_in_policy")]
+    sign_in_listen: Option<SocketAddr>,
     #[command(flatten)]
     common: flags::Common,
 }
@@ -146,11 +157,12 @@ pub(crate) async fn operator(args: OperatorArgs) -> anyhow::Result<()> {
     let common = &args.common;
     let stop = begin(common)?;
     let nats = common.connect("operator").await?;
-    let _warning = syncing::warn_of_old_server(nats.clone());
-    let hub = Hub::new(nats, args.operator.replicas, args.operator.disk());
+    let hub = Hub::new(nats, args.operator.replicas, args.operator.disk(), admin::finish_action);
+    hub.fetch_documents_with(args.proxy.fetch_document()?);
     let _health = serve_health(common, hub.clone())?;
     let commands = listen("--admin-listen", args.operator.admin_listen)?;
-    let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(commands, hub.clone(), explain::answer)));
+    let callers = if args.file.is_empty() { admin::Callers::Anyone } else { admin::Callers::OwnerAndRoot };
+    let _admin = AbortOnDropHandle::new(tokio::spawn(admin::serve(commands, hub.clone(), callers)));
     if !args.file.is_empty() {
         let manifests = read_manifests(&args.file)?;
         let keys = keys_in(&common.key_dir())?;
@@ -161,6 +173,14 @@ pub(crate) async fn operator(args: OperatorArgs) -> anyhow::Result<()> {
     let keys = match &args.key_secret {
         Some(name) => kubernetes::keys_in_secrets(&scope, name).await?,
         None => keys_in(&common.key_dir())?,
+    };
+    let _sign_in = match args.sign_in_policy.clone() {
+        Some(policy) => {
+            let listener = listen_widely("--sign-in-listen", args.sign_in_listen, SIGN_IN_PORT)?;
+            let serving = admin::serve_signed_in(listener, hub.clone(), scope.clone(), policy);
+            Some(AbortOnDropHandle::new(tokio::spawn(serving)))
+        }
+        None => None,
     };
     let awaits_settings = args.operator.await_settings;
     let options = kubernetes::Options { lease: args.lease_name.clone(), pod: common.pod_name(), awaits_settings };
@@ -174,7 +194,7 @@ pub(crate) async fn join(common: &flags::Common, role: Role) -> anyhow::Result<A
 
 pub(crate) async fn ingest(args: IngestArgs) -> anyhow::Result<()> {
     let stop = begin(&args.common)?;
-    let _traces = waystation_traces::start("waystation-ingest", args.common.pod_name());
+    let _traces = waystation_telemetry::traces::start("waystation-ingest", args.common.pod_name());
     let listener = listen_widely("--listen", args.ingest.listen, INGEST_PORT)?;
     let member = join(&args.common, Role::Ingest).await?;
     let _health = serve_health(&args.common, Arc::new(Pod { member: member.clone(), stop: stop.clone() }))?;
@@ -185,7 +205,7 @@ pub(crate) async fn ingest(args: IngestArgs) -> anyhow::Result<()> {
 
 pub(crate) async fn dispatcher(args: DispatcherArgs) -> anyhow::Result<()> {
     let stop = begin(&args.common)?;
-    let _traces = waystation_traces::start("waystation-dispatcher", args.common.pod_name());
+    let _traces = waystation_telemetry::traces::start("waystation-dispatcher", args.common.pod_name());
     let options = args.dispatcher.options()?;
     let member = join(&args.common, Role::Dispatcher).await?;
     let _health = serve_health(&args.common, Arc::new(Pod { member: member.clone(), stop: stop.clone() }))?;

@@ -32,6 +32,26 @@ function isTicked(node) {
 }
 
 /**
+ * Whether this is a row that has the keyboard's focus. It stays for as long as that lasts.
+ * @param {Node} node
+ * @returns {boolean}
+ */
+function isFocusedRow(node) {
+  return node instanceof Element && node.matches("tr:has(:focus-visible)");
+}
+
+/**
+ * Whether an update would make the link that has the keyboard's focus lead somewhere else.
+ * @param {Node} old
+ * @param {Node} fresh
+ * @returns {boolean}
+ */
+function wouldRedirectFocus(old, fresh) {
+  const isFocusedLink = old instanceof Element && old.matches("a:focus-visible:not([data-continue])");
+  return isFocusedLink && fresh instanceof Element && old.getAttribute("href") !== fresh.getAttribute("href");
+}
+
+/**
  * What makes a node the same one after an update. Nodes with equal keys are paired in order.
  * @param {Node} node
  * @returns {string}
@@ -68,7 +88,8 @@ function patchAttributes(old, fresh) {
  * @param {Node} fresh
  */
 function patch(old, fresh) {
-  if (old.isEqualNode(fresh) || (old instanceof Element && old.hasAttribute("data-keep"))) {
+  const isKept = old instanceof Element && old.hasAttribute("data-keep");
+  if (isKept || old.isEqualNode(fresh) || wouldRedirectFocus(old, fresh)) {
     return;
   }
   if (old instanceof Element && fresh instanceof Element) {
@@ -88,14 +109,14 @@ function patchChildren(old, fresh) {
   const unpaired = Map.groupBy(old.childNodes, keyOf);
   const pairs = [...fresh.childNodes].map((child) => ({ child, partner: unpaired.get(keyOf(child))?.shift() }));
   for (const gone of [...unpaired.values()].flat()) {
-    if (!isSelected(gone) && !isTicked(gone)) {
+    if (!isSelected(gone) && !isTicked(gone) && !isFocusedRow(gone)) {
       gone.remove();
     }
   }
   const partners = new Set(pairs.map((pair) => pair.partner));
   let next = old.firstChild;
   for (const { child, partner } of pairs) {
-    // A node that stays only because it is selected or ticked is stepped over.
+    // A node that stays only because it is selected, ticked or focused is stepped over.
     while (next !== null && !partners.has(next)) {
       next = next.nextSibling;
     }
@@ -133,14 +154,24 @@ async function update() {
   if (main.querySelector("[data-keep]") !== null) {
     headers.set("Waystation-Update", "1");
   }
+  // A search that has found nothing yet goes on by itself.
+  const onward = main.querySelector("a[data-continue]");
+  if (onward instanceof HTMLAnchorElement) {
+    history.replaceState(null, "", onward.href);
+  }
   const response = await fetch(location.href, { headers, signal: AbortSignal.timeout(FETCH_TIMEOUT_MILLIS) });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
-  const fresh = page.querySelector("main");
+  // Someone else may have the port while the console restarts. Under this page's policy, only a `meta` can act by itself.
+  const fresh = page.querySelector("main:not(:has(meta))");
   // Any failure may pass, so none replaces a page that has worked.
   if (fresh === null || (!response.ok && main.dataset.status === "200")) {
     const heading = page.querySelector("h1")?.textContent ?? `The console answered ${response.status}`;
     showNotice(`${heading}. ${page.getElementById("cause")?.textContent ?? ""}`);
     return;
+  }
+  // A page that was waiting for the hub may be sent on to the exact address of its view.
+  if (response.redirected) {
+    history.replaceState(null, "", response.url + location.hash);
   }
   patch(main, fresh);
   document.title = page.title;
@@ -153,7 +184,8 @@ async function keepUpdating() {
   let tookMillis = 0;
   while (main.dataset.refresh !== undefined) {
     const pause = Math.max(Number(main.dataset.refresh) || RETRY_MILLIS, notice.hidden ? tookMillis * REST_FACTOR : 0);
-    await new Promise((resolve) => setTimeout(resolve, pause));
+    const isSearchingOn = notice.hidden && main.querySelector("a[data-continue]") !== null;
+    await new Promise((resolve) => setTimeout(resolve, isSearchingOn ? 0 : pause));
     if (document.hidden) {
       await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
     }
@@ -161,7 +193,7 @@ async function keepUpdating() {
     try {
       await update();
     } catch {
-      showNotice("The console does not answer. Is it still running?");
+      showNotice("The console does not answer. If it has started again on another port, open its new address.");
     }
     tookMillis = performance.now() - started;
   }

@@ -50,8 +50,19 @@ pub(crate) fn random_secret() -> String {
 }
 
 impl Access {
-    pub(crate) fn new(listening_on: SocketAddr, announce: Announce) -> Self {
-        Self { listening_on, token: Mutex::new(random_secret()), session: random_secret(), announce }
+    /// With the `session` of an earlier console, the browsers that were signed in to that stay so.
+    pub(crate) fn new(listening_on: SocketAddr, session: Option<String>, announce: Announce) -> Self {
+        let token = Mutex::new(random_secret());
+        let is_a_secret = |session: &String| hex::decode(session).is_ok_and(|bytes| bytes.len() == 16);
+        Self { listening_on, token, session: session.filter(is_a_secret).unwrap_or_else(random_secret), announce }
+    }
+
+    pub(crate) fn session(&self) -> &str {
+        &self.session
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.listening_on.port()
     }
 
     /// The address that signs one browser in.
@@ -74,14 +85,41 @@ impl Access {
 
     pub(crate) fn is_signed_in(&self, headers: &HeaderMap) -> bool {
         let expected = self.cookie();
-        let mut cookies = headers.get_all(header::COOKIE).iter().flat_map(|line| line.as_bytes().split(|&b| b == b';'));
-        cookies.any(|cookie| cookie.trim_ascii().ct_eq(expected.as_bytes()).into())
+        cookies(headers).any(|cookie| cookie.ct_eq(expected.as_bytes()).into())
+    }
+
+    /// The `Set-Cookie` by which a browser remembers the page that it wanted before it was signed in. An empty
+    /// `target` forgets it.
+    pub(crate) fn remember(&self, target: &str) -> String {
+        let seconds = if target.is_empty() { 0 } else { 600 };
+        format!("{}{}; Path=/; HttpOnly; SameSite=Lax; Max-Age={seconds}", self.wanted_name(), hex::encode(target))
+    }
+
+    /// The page that a browser wanted. Another port can set the cookie, so it must be a path of the console's.
+    pub(crate) fn remembered(&self, headers: &HeaderMap) -> Option<String> {
+        let name = self.wanted_name();
+        let target = cookies(headers).find_map(|cookie| cookie.strip_prefix(name.as_bytes()))?;
+        let target = String::from_utf8(hex::decode(target).ok()?).ok()?;
+        let is_own_path = target.starts_with('/') && !target[1..].starts_with(['/', '\\']);
+        Some(target).filter(|target| is_own_path && target.bytes().all(|byte| byte.is_ascii_graphic()))
+    }
+
+    fn wanted_name(&self) -> String {
+        format!("waystation-wanted-{}=", self.port())
     }
 
     /// The name has the port in it, so that two consoles do not sign each other out.
     fn cookie(&self) -> String {
         format!("waystation-{}={}", self.listening_on.port(), self.session)
     }
+}
+
+fn cookies(headers: &HeaderMap) -> impl Iterator<Item = &[u8]> {
+    headers
+        .get_all(header::COOKIE)
+        .iter()
+        .flat_map(|line| line.as_bytes().split(|&b| b == b';'))
+        .map(<[u8]>::trim_ascii)
 }
 
 /// Refuses what another web page has asked for, whatever its cookies.
@@ -124,8 +162,11 @@ mod tests {
     #[test]
     fn a_token_works_once_and_the_next_is_announced() {
         let (announce, announced) = mpsc::channel();
-        let access =
-            Access::new(([127, 0, 0, 1], 7).into(), Box::new(move |next| announce.send(next.to_owned()).unwrap()));
+        let access = Access::new(
+            ([127, 0, 0, 1], 7).into(),
+            None,
+            Box::new(move |next| announce.send(next.to_owned()).unwrap()),
+        );
         let first = access.address();
         assert_eq!(access.sign_in(""), None);
 
@@ -137,6 +178,18 @@ mod tests {
 
         assert_eq!(access.sign_in(token_in(&first)), None);
         assert!(access.sign_in(token_in(&announced.try_recv().unwrap())).is_some());
+    }
+
+    #[test]
+    fn a_sign_in_leads_back_only_to_a_page_of_the_console() {
+        let access = Access::new(([127, 0, 0, 1], 7).into(), None, Box::new(|_| {}));
+        let back_to =
+            |target| access.remembered(&headers(&[("cookie", access.remember(target).split(';').next().unwrap())]));
+        assert_eq!(back_to("/destination?id=a;b").unwrap(), "/destination?id=a;b");
+        assert_eq!(
+            ["//example.com", "/\\example.com", "/\t/example.com", "http://example.com", ""].map(back_to),
+            [const { None }; 5]
+        );
     }
 
     #[test]

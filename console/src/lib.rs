@@ -1,4 +1,4 @@
-//! The web console. It knows the hub only through the admin API, which a [`Transport`] reaches for it.
+//! The web console. It knows the hub only through the admin API, whose client it is given.
 //!
 //! Pages are rendered here, by templates that escape all that they are given. Every link and form works without
 //! scripts. `assets/console.js` only fetches the page again, and patches what has changed.
@@ -7,7 +7,8 @@
 //! |---|---|
 //! | `server` | The routes |
 //! | `access` | Who may open a page, and which pages may ask for one |
-//! | `admin` | Calls to the admin API |
+//! | `admin` | What pages need beyond the admin API's client |
+//! | `offers` | What the reader may do, and so is offered |
 //! | `pages` | A file for each page, or for a large part of one |
 //! | `actions` | Counting, confirming and carrying out a change |
 //! | `view` | What pages are made of: the frame, links, numbers, charts and bodies |
@@ -16,11 +17,12 @@ mod access;
 mod actions;
 mod admin;
 mod filter;
+mod offers;
 mod pages;
 mod recent;
 mod server;
 mod state;
 mod view;
 
-pub use admin::Transport;
 pub use server::{Options, Server};
+pub use state::Admits;

@@ -1,25 +1,31 @@
 //! The console's routes, and what every request passes through.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::extract::{ConnectInfo, DefaultBodyLimit, Request, State};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{MethodRouter, get, post};
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use tokio::net::TcpListener;
+use waystation_api::{CallError, Client};
 
 use crate::access::{self, Access, SECURITY_HEADERS};
-use crate::admin::{Admin, Failure, Transport};
+use crate::offers::Offers;
 use crate::pages::{action, destination, message, messages, overview, resend, route};
 use crate::recent::Recent;
-use crate::state::Console;
+use crate::state::{Admits, Console};
 use crate::view::frame::{self, Page};
 
 /// The largest form, which is that of a pasted request. Once in base64, it still fits in a call to the admin API.
-const LARGEST_FORM: usize = 1 << 20;
+const MAX_FORM_BYTES: usize = 1 << 20;
+
+/// How long a page waits for the hub. The hub gives up on NATS sooner than this.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// How a console is set up.
 pub struct Options {
@@ -27,6 +33,10 @@ pub struct Options {
     pub read_only: bool,
     /// Is given a new address whenever the last one has been used.
     pub announce: Box<dyn Fn(&str) + Send + Sync>,
+    /// The [`Server::session`] of an earlier console, whose browsers are to stay signed in.
+    pub session: Option<String>,
+    /// A check that every connection must pass as well.
+    pub admits: Option<Admits>,
 }
 
 /// A console that has its address, and is ready to serve.
@@ -37,13 +47,15 @@ pub struct Server {
 
 impl Server {
     /// A console on this listener, which must be on loopback.
-    pub fn new(listener: TcpListener, transport: impl Transport, options: Options) -> io::Result<Self> {
+    pub fn new(listener: TcpListener, admin: Client, options: Options) -> io::Result<Self> {
         let console = Console {
-            admin: Admin(Arc::new(transport)),
-            access: Access::new(listener.local_addr()?, options.announce),
+            admin: admin.within(PAGE_TIMEOUT),
+            patient_admin: admin,
+            access: Access::new(listener.local_addr()?, options.session, options.announce),
+            admits: options.admits,
             jobs: Recent::default(),
             trials: Recent::default(),
-            read_only: options.read_only,
+            offers: Offers::new(options.read_only),
         };
         Ok(Self { listener, console: Arc::new(console) })
     }
@@ -53,9 +65,14 @@ impl Server {
         self.console.access.address()
     }
 
+    /// The secret that signed-in browsers have.
+    pub fn session(&self) -> &str {
+        self.console.access.session()
+    }
+
     /// Serves until the future is dropped.
     pub async fn serve(self) -> io::Result<()> {
-        axum::serve(self.listener, routes(self.console)).await
+        axum::serve(self.listener, routes(self.console).into_make_service_with_connect_info::<SocketAddr>()).await
     }
 }
 
@@ -67,7 +84,7 @@ fn routes(console: Arc<Console>) -> Router {
         .route("/message", get(message::show))
         .route("/message/body", get(message::download))
         .route("/route", get(route::show).post(route::submit));
-    if !console.read_only {
+    if !console.offers.read_only {
         pages = pages
             .route("/resend", get(resend::show))
             .route("/actions", post(action::create))
@@ -76,8 +93,8 @@ fn routes(console: Arc<Console>) -> Router {
             .route("/actions/{id}/stop", post(action::stop));
     }
     pages
-        .fallback(async || Failure::NotFound("the console has no such page".into()))
-        .layer(DefaultBodyLimit::max(LARGEST_FORM))
+        .fallback(async || Page::from(CallError::NotFound("the console has no such page".into())))
+        .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))
         .layer(middleware::from_fn_with_state(console.clone(), require_session))
         // The page that asks a browser to sign in needs these, and they hold nothing of the hub.
         .route("/console.css", asset("text/css; charset=utf-8", include_str!("../assets/console.css")))
@@ -93,7 +110,12 @@ fn asset(content_type: &'static str, content: &'static str) -> MethodRouter<Arc<
 
 async fn guard_and_frame(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
     let mut response = match access::check_origin(request.method(), request.headers()) {
-        Ok(()) => frame::around(next.run(request).await, console.read_only).await,
+        Ok(()) => {
+            let is_signed_in = console.access.is_signed_in(request.headers());
+            let response = next.run(request).await;
+            let me = (is_signed_in && response.status() != StatusCode::FORBIDDEN).then(|| console.offers.me());
+            frame::around(response, &me.unwrap_or_default(), console.offers.read_only).await
+        }
         Err(cause) => (StatusCode::FORBIDDEN, cause).into_response(),
     };
     for (name, value) in SECURITY_HEADERS {
@@ -102,14 +124,34 @@ async fn guard_and_frame(State(console): State<Arc<Console>>, request: Request, 
     response
 }
 
-async fn require_session(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
+async fn require_session(
+    State(console): State<Arc<Console>>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let access = &console.access;
+    if let Some(admits) = console.admits
+        && !admits(peer, access.port()).await
+    {
+        return (StatusCode::FORBIDDEN, "only the user who started this hub, and root, may use its console")
+            .into_response();
+    }
     let token = request.uri().query().and_then(|query| query.strip_prefix("token="));
     // The redirect takes the token out of the address bar and the browser's history.
-    if let Some(cookie) = token.and_then(|token| console.access.sign_in(token)) {
-        return ([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response();
+    if let Some(cookie) = token.and_then(|token| access.sign_in(token)) {
+        let cookies = AppendHeaders([(header::SET_COOKIE, cookie), (header::SET_COOKIE, access.remember(""))]);
+        return (cookies, Redirect::to(access.remembered(request.headers()).as_deref().unwrap_or("/"))).into_response();
     }
-    if !console.access.is_signed_in(request.headers()) {
-        return Page::signed_out().into_response();
+    if !access.is_signed_in(request.headers()) {
+        let opens_a_page = request.headers().get("sec-fetch-dest").is_some_and(|dest| dest == "document");
+        let wanted = (opens_a_page && token.is_none() && request.method() == http::Method::GET).then(|| request.uri());
+        let cookie = wanted.map(|uri| (header::SET_COOKIE, access.remember(&uri.to_string())));
+        return (AppendHeaders(cookie), Page::signed_out()).into_response();
     }
-    if token.is_some() { Redirect::to("/").into_response() } else { next.run(request).await }
+    if token.is_some() {
+        return Redirect::to("/").into_response();
+    }
+    console.offers.refresh(&console.admin).await;
+    next.run(request).await
 }

@@ -26,7 +26,7 @@ impl Invalid {
 }
 
 /// Fails with `cause` unless the condition `holds`.
-pub(crate) fn require(holds: bool, field: impl Display, cause: impl Display) -> Result<(), Invalid> {
+pub fn require(holds: bool, field: impl Display, cause: impl Display) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(field, cause)) }
 }
 

@@ -29,6 +29,9 @@ pub fn read(bytes: &[u8], kind: Kind) -> Result<String, &'static str> {
     if decoded.malformed_in.is_some() {
         return Err("is not UTF-8 or UTF-16 text: save it as UTF-8");
     }
+    if decoded.text.contains('\0') {
+        return Err("has zero bytes, as UTF-16 without a byte order mark does: save it as UTF-8");
+    }
     // Files that were joined keep a mark each.
     let unmarked = decoded.text.replace(BYTE_ORDER_MARK, "");
     let text = match kind {
@@ -69,6 +72,13 @@ mod tests {
     fn spaces_are_dropped_only_where_they_cannot_count() {
         assert_eq!(read(b" a b \r\n", Kind::Token).unwrap(), "a b");
         assert_eq!(read(b" a b \r\n", Kind::Password).unwrap(), " a b ");
+    }
+
+    #[test]
+    fn utf_16_without_a_byte_order_mark_is_refused() {
+        for kind in [Kind::Token, Kind::Pem] {
+            assert!(read(b"a\0b\0", kind).unwrap_err().ends_with("save it as UTF-8"));
+        }
     }
 
     #[test]

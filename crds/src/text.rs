@@ -2,7 +2,16 @@
 
 use std::borrow::Cow;
 
-pub use waystation_routing::text::clip;
+pub use waystation_message::clip;
+
+/// A text in at most `bytes` bytes. One that had to be cut ends with an ellipsis.
+pub fn shorten(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        text.into()
+    } else {
+        format!("{}…", clip(text, bytes.saturating_sub('…'.len_utf8()))).into()
+    }
+}
 
 /// Escapes whatever a terminal or a log reader would act on: control codes and direction overrides.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -23,6 +32,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_text_that_is_cut_says_so() {
+        assert_eq!([shorten("abcdé", 6), shorten("abcdéf", 6), shorten("abécde", 6)], ["abcdé", "abc…", "ab…"]);
+    }
 
     #[test]
     fn control_codes_become_visible() {

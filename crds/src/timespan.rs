@@ -83,8 +83,9 @@ fn units(mut text: &str) -> Option<u128> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
+
+    use super::*;
 
     #[test]
     fn every_form_is_read() {

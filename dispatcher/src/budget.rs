@@ -1,7 +1,8 @@
 //! A pod's memory for bodies. Half is split evenly between the workers, and half is lent to whoever needs more.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The memory that a pod's workers share.
 pub(crate) struct Budget {

@@ -7,10 +7,10 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 /// An `Instant` cannot hold the longest time span, so no timer is set further ahead than this.
-const LONGEST_TIMER: Duration = Duration::from_hours(1);
+const MAX_TIMER: Duration = Duration::from_hours(1);
 /// A clock that is within this of NATS's is left alone.
 const CLOSE_ENOUGH: Duration = Duration::from_millis(250);
 /// A clock that is catching up or falling back does so by one part in this many.
@@ -62,7 +62,7 @@ impl Clock {
     /// When to set a timer for `time`. The timer may fire early, so its owner must look at the time again.
     pub(crate) fn instant(&self, time: Timestamp) -> Instant {
         let instant = Instant::now();
-        instant + time.since(self.time_at(instant)).min(LONGEST_TIMER)
+        instant + time.since(self.time_at(instant)).min(MAX_TIMER)
     }
 
     /// Steers toward a reading of NATS's clock.

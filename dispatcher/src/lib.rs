@@ -22,10 +22,12 @@ mod recent;
 mod release;
 mod reporter;
 mod schedule;
+mod slots;
 mod watchdog;
 mod worker;
 
-pub use self::http::{Preview, PreviewError, preview};
 pub use no_proxy::{InvalidNoProxy, NoProxy};
-pub use options::{DELIVERY_LOG, Options};
+pub use options::{DELIVERY_LOG, Options, ProxySettings, StandIn};
 pub use ownership::run;
+
+pub use self::http::{Preview, PreviewError, fetch_document, preview};

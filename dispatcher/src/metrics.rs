@@ -1,23 +1,27 @@
 //! The dispatcher's metrics. Gauges come from a destination's owner alone. Counters stay until it is deleted.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
-use waystation_queue::DeadReason;
-use waystation_queue::metrics::{REQUEST_BUCKETS, counter, gauge, histogram};
+use waystation_message::DeadReason;
+use waystation_telemetry::metrics::{REQUEST_BUCKETS, counter, gauge, histogram, introduce};
 
 use crate::schedule::{Outcome, Schedule};
 
 /// The labels of the reasons for a rebuild, in the order of `watchdog::Rebuild`.
 pub(crate) const RESTART_REASONS: [&str; 4] = ["recycled", "failures", "stalled", "panicked"];
-const DEAD_REASONS: [DeadReason; 3] = [DeadReason::GaveUp, DeadReason::Cancelled, DeadReason::Unreadable];
+const DEAD_REASONS: [DeadReason; 5] =
+    [DeadReason::GaveUp, DeadReason::Cancelled, DeadReason::Unreadable, DeadReason::FilterFailed, DeadReason::Expired];
 const LAG_BUCKETS: [f64; 17] = [
     0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0, 86400.0, 604800.0,
 ];
 
 static ATTEMPTS: LazyLock<IntCounterVec> =
-    LazyLock::new(|| counter("delivery_attempts_total", "Requests to destinations.", &["destination", "result"]));
+    LazyLock::new(|| counter("delivery_attempts_total", "Attempts to deliver a message.", &["destination", "result"]));
+static BATCHES: LazyLock<IntCounterVec> = LazyLock::new(|| {
+    counter("delivery_batches_total", "Requests of destinations that have `batch`.", &["destination", "result"])
+});
 static DURATION: LazyLock<HistogramVec> = LazyLock::new(|| {
     histogram("delivery_duration_seconds", "How long requests took.", &["destination", "result"], &REQUEST_BUCKETS)
 });
@@ -34,12 +38,24 @@ static ONLINE: LazyLock<IntGaugeVec> =
 static BLOCKED_KEYS: LazyLock<IntGaugeVec> =
     LazyLock::new(|| gauge("blocked_keys", "Ordering keys that wait behind a rejected message.", &["destination"]));
 
+pub(crate) static CONNECTIONS: LazyLock<IntGauge> = LazyLock::new(|| {
+    let help = "Connections to receivers that count toward the pod's limit, busy or idle.";
+    gauge("delivery_connections", help, &[]).with_label_values::<&str>(&[])
+});
+
+/// Counts a batch's request. Its outcome is the best that any of its messages has had.
+pub(crate) fn batch(destination: &str, outcome: Outcome) {
+    BATCHES.with_label_values(&[destination, outcome.label()]).inc();
+}
+
 /// One worker's series. Its gauges are removed when it is dropped.
 pub(crate) struct Meters {
     id: String,
-    /// The count and the durations of the attempts, for each outcome.
-    attempts: [(IntCounter, Histogram); 3],
-    lag: Histogram,
+    /// The count of the attempts for each outcome, once the destination has had a message.
+    attempts: OnceLock<[IntCounter; 3]>,
+    /// A histogram is many series, so each waits for its first value.
+    durations: [OnceLock<Histogram>; 3],
+    lag: OnceLock<Histogram>,
     in_flight: IntGauge,
     online: IntGauge,
     /// The series appears only once the number is known.
@@ -47,38 +63,48 @@ pub(crate) struct Meters {
 }
 
 impl Meters {
-    /// Starts a destination's counters at zero, so that Prometheus sees their first increase.
     pub(crate) fn new(id: &str) -> Self {
-        introduce_restarts(id);
-        for reason in DEAD_REASONS {
-            DEAD_LETTERS.with_label_values(&[id, reason.label()]);
-        }
-        let attempts = Outcome::LABELS
-            .map(|result| (ATTEMPTS.with_label_values(&[id, result]), DURATION.with_label_values(&[id, result])));
         Self {
             id: id.into(),
-            attempts,
-            lag: LAG.with_label_values(&[id]),
+            attempts: OnceLock::new(),
+            durations: Default::default(),
+            lag: OnceLock::new(),
             in_flight: IN_FLIGHT.with_label_values(&[id]),
             online: ONLINE.with_label_values(&[id]),
             blocked_keys: None,
         }
     }
 
+    /// Starts the destination's counters at zero, so that Prometheus sees their first increase. That waits for its first
+    /// message, so an idle destination has none of them. Returns those of the attempts.
+    pub(crate) fn introduce(&self) -> &[IntCounter; 3] {
+        self.attempts.get_or_init(|| {
+            let id = self.id.as_str();
+            introduce(id);
+            introduce_restarts(id);
+            for reason in DEAD_REASONS {
+                DEAD_LETTERS.with_label_values(&[id, reason.label()]);
+            }
+            Outcome::LABELS.map(|result| ATTEMPTS.with_label_values(&[id, result]))
+        })
+    }
+
     /// Counts an attempt. `lag` is the time since its message was accepted.
     pub(crate) fn attempt(&self, outcome: Outcome, took: Duration, lag: Duration) {
-        let (count, duration) = &self.attempts[outcome.label_index()];
-        count.inc();
-        duration.observe(took.as_secs_f64());
+        self.introduce()[outcome.label_index()].inc();
+        self.durations[outcome.label_index()]
+            .get_or_init(|| DURATION.with_label_values(&[&self.id, Outcome::LABELS[outcome.label_index()]]))
+            .observe(took.as_secs_f64());
         if outcome == Outcome::Success {
-            self.lag.observe(lag.as_secs_f64());
+            self.lag.get_or_init(|| LAG.with_label_values(&[&self.id])).observe(lag.as_secs_f64());
         }
     }
 
     /// Brings the gauges up to date.
     pub(crate) fn show(&mut self, schedule: &Schedule, requests_in_flight: usize) {
         self.in_flight.set(requests_in_flight as i64);
-        self.online.set(schedule.is_online().into());
+        // A disabled destination is not probed, and has an alert of its own.
+        self.online.set((schedule.is_online() || schedule.is_disabled()).into());
         if let Some(count) = schedule.blocked_keys() {
             self.blocked_keys.get_or_insert_with(|| BLOCKED_KEYS.with_label_values(&[&self.id])).set(count as i64);
         }
@@ -114,6 +140,7 @@ pub(crate) fn introduce_restarts(id: &str) {
 pub(crate) fn forget(id: &str) {
     for result in Outcome::LABELS {
         _ = ATTEMPTS.remove_label_values(&[id, result]);
+        _ = BATCHES.remove_label_values(&[id, result]);
         _ = DURATION.remove_label_values(&[id, result]);
     }
     for reason in RESTART_REASONS {

@@ -2,22 +2,18 @@
 
 use std::net::IpAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 
+use hyper_util::client::proxy::matcher::Matcher;
 use ipnet::IpNet;
 use url::{Host, Url};
 
+/// The matcher answers with the proxy to use, so it must have one. This one is never dialled.
+const ANY_PROXY: &str = "http://proxy.invalid";
+
 /// A list of names, addresses and CIDRs, as `--no-proxy` takes it: separated by commas.
 #[derive(Clone, Debug, Default)]
-pub struct NoProxy(Vec<Entry>);
-
-#[derive(Clone, Debug)]
-enum Entry {
-    Everything,
-    /// This name, and every name under it.
-    Domain(String),
-    /// The addresses in this network, where a URL has one written in it.
-    Network(IpNet),
-}
+pub struct NoProxy(Option<Arc<Matcher>>);
 
 /// An entry of `--no-proxy` that could never match.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +23,13 @@ pub struct InvalidNoProxy(String);
 impl NoProxy {
     /// Whether this URL skips the proxy.
     pub(crate) fn covers(&self, url: &Url) -> bool {
-        url.host().is_some_and(|host| self.0.iter().any(|entry| entry.covers(&host)))
+        let (Some(matcher), Some(host)) = (&self.0, url.host()) else { return false };
+        let host = match host {
+            Host::Domain(name) => Host::Domain(name.trim_end_matches('.')),
+            Host::Ipv6(address) => address.to_ipv4_mapped().map_or(host, Host::Ipv4),
+            Host::Ipv4(_) => host,
+        };
+        format!("http://{host}").parse().is_ok_and(|uri| matcher.intercept(&uri).is_none())
     }
 }
 
@@ -35,46 +37,32 @@ impl FromStr for NoProxy {
     type Err = InvalidNoProxy;
 
     fn from_str(list: &str) -> Result<Self, InvalidNoProxy> {
-        let texts = list.split(',').map(str::trim).filter(|text| !text.is_empty());
-        let entries = texts.map(|text| Entry::parse(text).ok_or_else(|| InvalidNoProxy(text.into())));
-        entries.collect::<Result<_, _>>().map(Self)
+        let mut entries = Vec::new();
+        for text in list.split(',').map(str::trim).filter(|text| !text.is_empty()) {
+            entries.push(for_matcher(text).ok_or_else(|| InvalidNoProxy(text.into()))?);
+        }
+        Ok(Self(Some(Arc::new(Matcher::builder().all(ANY_PROXY).no(entries.join(",")).build()))))
     }
 }
 
-impl Entry {
-    fn parse(text: &str) -> Option<Self> {
-        if text == "*" {
-            return Some(Self::Everything);
-        }
-        if let Ok(network) = text.parse() {
-            return Some(Self::Network(network));
-        }
-        if let Ok(address) = text.parse::<IpAddr>() {
-            return Some(Self::Network(address.into()));
-        }
-        let name = text.strip_prefix("*.").or_else(|| text.strip_prefix('.')).unwrap_or(text);
-        match Host::parse(name.trim_end_matches('.')).ok()? {
-            Host::Domain(name) => {
-                let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-                is_name.then_some(Self::Domain(name))
-            }
-            Host::Ipv6(address) => Some(Self::Network(IpAddr::from(address).into())),
-            // This is a short form such as `10.1`, which looks like a network and is read as one address.
-            Host::Ipv4(_) => None,
-        }
+/// An entry as the matcher spells it. The matcher would take an invalid one for a name, and never match it.
+fn for_matcher(entry: &str) -> Option<String> {
+    // The matcher's own `*` covers names only.
+    if entry == "*" {
+        return Some("*,0.0.0.0/0,::/0".into());
     }
-
-    fn covers(&self, host: &Host<&str>) -> bool {
-        match (self, host) {
-            (Self::Everything, _) => true,
-            (Self::Domain(domain), Host::Domain(name)) => {
-                let before = name.trim_end_matches('.').strip_suffix(domain.as_str());
-                before.is_some_and(|before| before.is_empty() || before.ends_with('.'))
-            }
-            (Self::Network(network), Host::Ipv4(address)) => network.contains(&IpAddr::from(*address)),
-            (Self::Network(network), Host::Ipv6(address)) => network.contains(&address.to_canonical()),
-            _ => false,
+    if entry.parse::<IpNet>().is_ok() || entry.parse::<IpAddr>().is_ok() {
+        return Some(entry.into());
+    }
+    let name = entry.strip_prefix("*.").or_else(|| entry.strip_prefix('.')).unwrap_or(entry);
+    match Host::parse(name.trim_end_matches('.')).ok()? {
+        Host::Domain(name) => {
+            let is_name = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+            is_name.then_some(name)
         }
+        Host::Ipv6(address) => Some(address.to_string()),
+        // This is a short form such as `10.1`, which looks like a network and is read as one address.
+        Host::Ipv4(_) => None,
     }
 }
 

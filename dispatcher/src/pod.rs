@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use waystation_queue::{MayRest, Member};
+use waystation_cluster::Member;
 
 use crate::Options;
 use crate::budget::Budget;
+use crate::slots::Slots;
 
 /// What a pod's workers and its releaser share.
 pub(crate) struct Pod {
@@ -15,6 +16,6 @@ pub(crate) struct Pod {
     pub options: Options,
     /// The pod's memory for bodies.
     pub budget: Arc<Budget>,
-    /// Whether an idle worker may give its consumer up.
-    pub may_rest: MayRest,
+    /// The pod's limit on connections to receivers.
+    pub slots: Arc<Slots>,
 }

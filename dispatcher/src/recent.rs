@@ -5,12 +5,13 @@
 
 use std::collections::VecDeque;
 
-use waystation_queue::{Cursor, MessageHandle, Position, Queue};
+use waystation_message::{Position, Queue};
+use waystation_queue::{Cursor, MessageHandle};
 
 /// How many windows of messages are remembered. That is more than can be unconfirmed at a fault.
 const WINDOWS: usize = 3;
-const FEWEST: usize = 256;
-const MOST: usize = 8192;
+const MIN_CLAIMS: usize = 256;
+const MAX_CLAIMS: usize = 8192;
 
 /// The handles of the messages that were finished last.
 #[derive(Default)]
@@ -23,7 +24,7 @@ pub(crate) struct Recent {
 impl Recent {
     /// Remembers a finished message. `window` is how many messages its owner claims at once.
     pub(crate) fn insert(&mut self, handle: MessageHandle, window: usize) {
-        while self.finished.len() >= (window * WINDOWS).clamp(FEWEST, MOST) {
+        while self.finished.len() >= (window * WINDOWS).clamp(MIN_CLAIMS, MAX_CLAIMS) {
             self.finished.pop_front();
         }
         self.finished.push_back(handle);

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::debug;
-use waystation_queue::{Queues, Report};
+use waystation_cluster::Report;
+use waystation_queue::Queues;
 
 /// The shortest time between two saves of one report.
 const SAVE_INTERVAL: Duration = Duration::from_millis(500);
@@ -14,7 +15,7 @@ const SAVE_INTERVAL: Duration = Duration::from_millis(500);
 pub(crate) async fn keep_saving(mut reports: watch::Receiver<Report>, queues: Queues) {
     while reports.changed().await.is_ok() {
         let report = reports.borrow_and_update().clone();
-        if let Err(error) = report.save(&queues).await {
+        if let Err(error) = Box::pin(report.save(&queues)).await {
             debug!(%error, "cannot save a report");
             reports.mark_changed();
         }

@@ -1,7 +1,9 @@
 //! When a worker or the releaser is rebuilt.
 
 use waystation_crds::config::Tuning;
-use waystation_queue::{Error, Timestamp};
+use waystation_jetstream::Error;
+use waystation_message::Timestamp;
+use waystation_queue::QueueError;
 
 use crate::metrics;
 
@@ -65,10 +67,10 @@ impl Watchdog {
         self.blind = false;
     }
 
-    /// A call to NATS has failed. A lost connection does not count, since rebuilding would not mend it.
-    pub(crate) fn failed(&mut self, destination: &str, error: &Error) {
+    /// A call to NATS has failed. A lost connection does not count, since rebuilding would not fix it.
+    pub(crate) fn failed(&mut self, destination: &str, error: &QueueError) {
         self.blind = true;
-        if *error != Error::Disconnected {
+        if *error != QueueError::Nats(Error::Disconnected) {
             tracing::warn!(destination, %error, "a call to NATS failed");
             self.failures += 1;
         }
@@ -110,12 +112,12 @@ mod tests {
     fn only_failures_in_a_row_rebuild() {
         let mut watchdog = Watchdog::default();
         let tuning = Tuning::default();
-        watchdog.failed("d", &Error::Unanswered);
+        watchdog.failed("d", &Error::Unanswered.into());
         watchdog.succeeded();
-        watchdog.failed("d", &Error::Unanswered);
-        watchdog.failed("d", &Error::Disconnected);
+        watchdog.failed("d", &Error::Unanswered.into());
+        watchdog.failed("d", &Error::Disconnected.into());
         assert_eq!(watchdog.check(&tuning, false, true, Timestamp(0)), None);
-        watchdog.failed("d", &Error::NoResponders);
+        watchdog.failed("d", &Error::NoResponders.into());
         assert_eq!(watchdog.check(&tuning, false, true, Timestamp(0)), Some(Rebuild::Failures));
         let never = Tuning { allowed_consecutive_failures: 0, ..tuning };
         assert_eq!(watchdog.check(&never, false, true, Timestamp(0)), None);

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+import urllib.parse
 import urllib.request
 from collections.abc import Callable, Mapping
 
@@ -71,11 +72,28 @@ def send_stripe(url: str, secret: str) -> None:
         post(url, {"Stripe-Signature": signature, "Content-Type": "application/json"}, payload.encode())
 
 
+def send_twilio(url: str, secret: str) -> None:
+    """Sends a form, the same signed with the port, and JSON. Each is signed for the hub's public URL."""
+    from twilio.request_validator import RequestValidator  # type: ignore[import-untyped]
+
+    validator = RequestValidator(secret)
+    fields = {"To": "+15005550006", "Body": "héllo & +1 = 2", "NumMedia": "0", "Empty": "", "body": "lower"}
+    for root in ["https://hub.example", "https://hub.example:443"]:
+        signature = validator.compute_signature(f"{root}/twilio?step=a%20b", fields)
+        headers = {"X-Twilio-Signature": signature, "Content-Type": "application/x-www-form-urlencoded"}
+        post(f"{url}?step=a%20b", headers, urllib.parse.urlencode(fields).encode())
+    body = json.dumps({"status": "done"})
+    query = f"?bodySHA256={validator.compute_hash(body)}"
+    signature = validator.compute_signature(f"https://hub.example/twilio{query}", {})
+    post(url + query, {"X-Twilio-Signature": signature, "Content-Type": "application/json"}, body.encode())
+
+
 CLIENTS: dict[str, Callable[[str, str], None]] = {
     "events": send_cloudevents,
     "otel": send_opentelemetry,
     "slack": send_slack,
     "stripe": send_stripe,
+    "twilio": send_twilio,
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 //! Commands that run to their end.
 
 use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -100,4 +102,19 @@ pub async fn output_with_input(command: Command, input: &[u8]) -> Output {
         stdout: String::from_utf8_lossy(&ended.stdout).into_owned(),
         stderr: String::from_utf8_lossy(&ended.stderr).into_owned(),
     }
+}
+
+/// A command that runs as root. Any other user needs `sudo` with no password.
+///
+/// The name of a test that gets here must end in `_needs_root`, which is how `scripts/test.sh` knows it.
+pub fn as_root(program: &str) -> Command {
+    if fs::metadata("/proc/self").is_ok_and(|this| this.uid() == 0) {
+        return Command::new(program);
+    }
+    let has_sudo =
+        Command::new("sudo").args(["--non-interactive", "true"]).output().is_ok_and(|ran| ran.status.success());
+    assert!(has_sudo, "this needs root, or sudo with no password");
+    let mut command = Command::new("sudo");
+    command.args(["--non-interactive", program]);
+    command
 }

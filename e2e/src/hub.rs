@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::launcher::Launcher;
-use crate::{JetStream, Kubernetes, Metrics, Nats, Output, Sender, Service};
-use crate::{cli, destination, eventually, free_address, settings, to_yaml};
+use crate::{
+    JetStream, Kubernetes, Metrics, Nats, Output, Sender, Service, cli, destination, eventually, free_address,
+    settings, to_yaml,
+};
 
 /// A running hub. [`Hub::builder`] starts one, and dropping it stops every process.
 pub struct Hub {
@@ -205,6 +207,11 @@ impl Hub {
     pub async fn metrics(&self) -> Metrics {
         let scrapes = futures::future::join_all(self.services().map(Service::try_metrics)).await;
         Metrics::parse(scrapes.into_iter().flatten().map(|metrics| metrics.text).collect())
+    }
+
+    /// Waits until a dispatcher owns a destination. That may be after it is ready, and a command waits only a second.
+    pub async fn wait_for_owner(&self, id: &str) {
+        self.wait_for(id, "has an owner", |status| status["owner"].is_string()).await;
     }
 
     /// Waits until a metric, summed over the hub, has exactly this value.

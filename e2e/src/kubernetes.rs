@@ -6,32 +6,58 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Weak};
 
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::sender::client_builder;
-use crate::{Authority, Link, Output, PATIENCE, Process};
-use crate::{cli, eventually, eventually_within, free_address, output_with_input, to_yaml, tool};
+use crate::{
+    Authority, Link, Output, PATIENCE, Process, cli, eventually, eventually_within, free_address, output_with_input,
+    to_yaml, tool,
+};
 
 /// The path of Waystation's API group.
 const API_GROUP: &str = "apis/waystation.dev/v1alpha1";
 
+/// The variable through which a process shares its server with its children.
+const SHARED_SERVER: &str = "WAYSTATION_TEST_API_SERVER";
+
 /// A running API server, and the administrator's ways to reach it.
 pub struct Kubernetes {
-    /// The server's process, for tests that freeze or restart it.
-    pub api_server: parking_lot::Mutex<Process>,
-    _etcd: Process,
-    address: SocketAddr,
-    authority: Authority,
-    token: String,
+    /// `None` if another process runs the server.
+    parts: Option<Parts>,
+    access: Access,
     client: reqwest::Client,
     folder: TempDir,
 }
 
+/// What must last for as long as the server runs.
+struct Parts {
+    api_server: Mutex<Process>,
+    _etcd: Process,
+    _authority: Authority,
+}
+
+/// All that it takes to reach a server as its administrator.
+#[derive(Serialize, Deserialize)]
+struct Access {
+    address: SocketAddr,
+    /// The file with the certificate of the server's authority.
+    authority: PathBuf,
+    token: String,
+}
+
 impl Kubernetes {
     /// An API server with the CRDs installed, shared by the tests that run at the same time. It stops with the last.
+    ///
+    /// Under nextest each test is a process. They share the server that `with-api-server` has started for them all.
     pub async fn shared() -> Arc<Self> {
         static SHARED: tokio::sync::Mutex<Weak<Kubernetes>> = tokio::sync::Mutex::const_new(Weak::new());
+        if let Ok(access) = std::env::var(SHARED_SERVER) {
+            let access = serde_json::from_str(&access).expect("the variable is as `share_with` wrote it");
+            return Arc::new(Self::connect(access, None, TempDir::new().expect("a temporary folder")).await);
+        }
         let mut shared = SHARED.lock().await;
         if let Some(running) = shared.upgrade() {
             return running;
@@ -40,6 +66,11 @@ impl Kubernetes {
         started.install_crds().await;
         *shared = Arc::downgrade(&started);
         started
+    }
+
+    /// Makes this the [shared](Self::shared) server of a command and of its children.
+    pub fn share_with(&self, command: &mut Command) {
+        command.env(SHARED_SERVER, json!(self.access).to_string());
     }
 
     /// An API server of one's own, with RBAC on and nothing installed.
@@ -51,20 +82,31 @@ impl Kubernetes {
         let etcd_url = format!("http://{}", free_address());
         let etcd = start_etcd(folder.path(), &etcd_url);
         let api_server = start_api_server(folder.path(), address, &etcd_url, &authority, &token).into();
-        let root = reqwest::Certificate::from_pem(authority.pem().as_bytes()).expect("a PEM certificate");
+        let access = Access { address, authority: authority.path(), token };
+        Self::connect(access, Some(Parts { api_server, _etcd: etcd, _authority: authority }), folder).await
+    }
+
+    async fn connect(access: Access, parts: Option<Parts>, folder: TempDir) -> Self {
+        let pem = fs::read(&access.authority).expect("the authority's certificate");
+        let root = reqwest::Certificate::from_pem(&pem).expect("a PEM certificate");
         // A pooled connection would die with the runtime of the test that opened it, and tests share this server.
         let client =
             client_builder().tls_certs_only([root]).pool_max_idle_per_host(0).build().expect("an HTTPS client");
-        let kubernetes = Self { api_server, _etcd: etcd, address, authority, token, client, folder };
-        kubernetes.kubeconfig_for("admin", &kubernetes.token, "default");
+        let kubernetes = Self { parts, access, client, folder };
+        kubernetes.kubeconfig_for("admin", &kubernetes.access.token, "default");
         kubernetes.ready().await;
         kubernetes
+    }
+
+    /// The process of a server of [one's own](Self::start), for tests that freeze or restart it.
+    pub fn api_server(&self) -> MutexGuard<'_, Process> {
+        self.parts.as_ref().expect("this process has started the server").api_server.lock()
     }
 
     /// Waits until the server answers its readiness probe.
     pub async fn ready(&self) {
         eventually_within(PATIENCE * 3, "the API server is ready", async || {
-            assert!(self.api_server.lock().is_running(), "the API server has exited");
+            assert!(self.parts.is_none() || self.api_server().is_running(), "the API server has exited");
             self.read("readyz").await?.error_for_status().map(drop)
         })
         .await;
@@ -85,14 +127,14 @@ impl Kubernetes {
 
     /// Writes a kubeconfig for a token, such as one from `kubectl create token`.
     pub fn kubeconfig_for(&self, name: &str, token: &str, namespace: &str) -> PathBuf {
-        self.write_kubeconfig(name, token, namespace, self.address)
+        self.write_kubeconfig(name, token, namespace, self.access.address)
     }
 
     /// Opens a link to this server. Returns it with an administrator's kubeconfig that goes through it.
     pub(crate) async fn link(&self) -> (Link, PathBuf) {
-        let link = Link::to(self.address).await;
+        let link = Link::to(self.access.address).await;
         let name = format!("link-{}", link.address().port());
-        let kubeconfig = self.write_kubeconfig(&name, &self.token, "default", link.address());
+        let kubeconfig = self.write_kubeconfig(&name, &self.access.token, "default", link.address());
         (link, kubeconfig)
     }
 
@@ -102,7 +144,7 @@ impl Kubernetes {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "test",
-            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": self.authority.path()}}],
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority": self.access.authority}}],
             "users": [{"name": name, "user": {"token": token}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": name, "namespace": namespace}}],
         });
@@ -166,7 +208,7 @@ impl Kubernetes {
     }
 
     async fn read(&self, path: &str) -> reqwest::Result<reqwest::Response> {
-        self.client.get(format!("https://{}/{path}", self.address)).bearer_auth(&self.token).send().await
+        self.client.get(format!("https://{}/{path}", self.access.address)).bearer_auth(&self.access.token).send().await
     }
 
     /// Waits until a resource, which is `Null` while absent, meets a condition.

@@ -8,6 +8,9 @@ use std::sync::Arc;
 use crate::command::waystation_command;
 use crate::{Kubernetes, Link, Nats, Process, Service, free_address, http_client, tool, waystation};
 
+/// Has the allocator give freed memory back at once, as the chart has the operator's do.
+pub const EAGER_ALLOCATOR: [(&str, &str); 2] = [("MIMALLOC_PURGE_DELAY", "0"), ("MIMALLOC_ALLOW_THP", "0")];
+
 /// All that it takes to start one more process of a hub. The builder's methods describe the fields.
 #[derive(Default)]
 pub(crate) struct Launcher {
@@ -35,6 +38,9 @@ impl Launcher {
 
         let mut command = waystation_command(&self.binary.clone().unwrap_or_else(waystation));
         command.current_dir(folder).envs(self.env.iter().cloned());
+        if role == "operator" {
+            command.envs(EAGER_ALLOCATOR);
+        }
         command.args([role, &format!("--pod-name={name}"), &format!("--metrics-listen={metrics_address}")]);
         command.args(ingest_address.map(|address| format!("--listen={address}")));
         command.args(admin_address.map(|address| format!("--admin-listen={address}")));

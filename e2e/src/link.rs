@@ -14,8 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::address::{free_address, listen};
 
-/// A link stops reading from one side while this many bytes are on their way to the other.
-const WINDOW_BYTES: usize = 64 * 1024;
+/// A link stops reading from one side while this many bytes are on their way to the other. It is about as much as
+/// TCP allows, so a delay lets a burst through whole.
+const WINDOW_BYTES: usize = 4 << 20;
+const READ_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -98,7 +100,7 @@ struct Chunk {
 
 /// Copies one direction. It goes on reading while earlier bytes wait, so that delays do not add up.
 async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, mut state: watch::Receiver<State>) -> Option<()> {
-    let mut buffer = vec![0; WINDOW_BYTES];
+    let mut buffer = vec![0; READ_BYTES];
     let mut waiting: VecDeque<Chunk> = VecDeque::new();
     let mut waiting_bytes = 0;
     loop {

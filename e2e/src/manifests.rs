@@ -26,6 +26,13 @@ pub fn destination(name: &str, spec: Value) -> Value {
     resource("Destination", name, spec)
 }
 
+/// An entry of `tenants` that gets everyone's messages and may reach loopback, with `more` laid over it.
+pub fn tenant(namespace: &str, more: Value) -> Value {
+    let entry =
+        json!({"namespace": namespace, "senders": ["*"], "whenFull": "Drop", "egress": {"allow": ["127.0.0.0/8"]}});
+    merge(entry, more)
+}
+
 /// A Secret that the hub may use, with one entry whose key is `value`.
 pub fn secret(name: &str, value: &str) -> Value {
     json!({

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{Authority, JetStream, Process, VolatileDisk, eventually, free_address, http_client, tool};
+
+/// The default pool of three, and the system account's own.
+const ROUTES_PER_PEER: usize = 4;
 
 /// How to set up a [`Nats`]. The default is one node that asks nothing of its clients.
 #[derive(Clone)]
@@ -175,16 +178,13 @@ impl Nats {
         futures::future::join_all(disks.map(|(_, disk)| disk.cut_power())).await;
     }
 
-    /// Does for a stopped node what the chart does before each start of a synced cluster's. Returns what it has mended.
-    pub async fn mend_store(&self, node: usize) -> String {
+    /// Does for a stopped node what the chart does before each start of a synced cluster's. Returns what it printed.
+    pub async fn repair_store(&self, node: usize) -> String {
         if self.addresses.len() == 1 || !self.options.sync_always {
             return String::new();
         }
-        let mut command = Command::new(crate::waystation());
-        command.arg("mend-nats-store").arg(self.store(node));
-        let mended = crate::output(command).await.success();
-        assert_eq!(mended.stderr, "", "a stream could not be read");
-        mended.stdout
+        let repaired = crate::repair_store(&self.store(node), &[]).await.success();
+        repaired.stdout + &repaired.stderr
     }
 
     /// A node's `store_dir`.
@@ -222,17 +222,39 @@ impl Nats {
         config
     }
 
-    /// Waits until JetStream is healthy and current on every node.
+    /// Waits until JetStream is healthy and current on every node, and a cluster can place streams on them all.
     pub async fn ready(&self) {
         let client = http_client();
         for monitor in &self.monitors {
             let health = async || client.get(format!("http://{monitor}/healthz")).send().await?.error_for_status();
             eventually("NATS is healthy", health).await;
         }
+        // Two nodes that dial each other at once may both close a route, and open it again a second later. They are
+        // healthy meanwhile, since the system account has a route of its own, but clients' messages between them are lost.
+        let routes = ROUTES_PER_PEER * (self.routes.len() - 1);
+        for node in 0..self.routes.len() {
+            let has_all = async || self.monitor(node, "routez").await.is_ok_and(|page| page["num_routes"] == routes);
+            eventually("NATS has all its routes", has_all).await;
+        }
+        if self.routes.len() > 1 {
+            self.every_peer_is_online().await;
+        }
         if self.leafnode.is_some() {
             let is_connected = async || self.monitor(0, "leafz").await.is_ok_and(|page| page["leafnodes"] == 1);
             eventually("the leafnode is connected", is_connected).await;
         }
+    }
+
+    /// The leader takes a healthy node for offline until its first statistics come, and no monitoring page shows that.
+    /// The refusal of a stream that no node can hold does, since it gives every node's reason.
+    async fn every_peer_is_online(&self) {
+        let jetstream = self.jetstream().await;
+        let stream = json!({"name": "NOWHERE", "num_replicas": 3, "placement": {"tags": ["none"]}});
+        let are_online = async || {
+            let answer = jetstream.try_api("STREAM.CREATE.NOWHERE", stream.clone()).await;
+            answer.is_err_and(|refusal| refusal.contains("tags not matched") && !refusal.contains("peer offline"))
+        };
+        eventually("NATS's leader has heard from every node", are_online).await;
     }
 
     /// A page of a node's monitoring endpoint, such as `jsz` or `connz`.

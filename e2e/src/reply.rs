@@ -1,9 +1,12 @@
 //! What a receiver does with a request.
 
 use std::convert::Infallible;
+use std::io::Read;
 use std::time::Duration;
 
 use bytes::Bytes;
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
@@ -53,6 +56,13 @@ impl Reply {
     /// Sets the answer's body.
     pub fn body(self, body: impl Into<Bytes>) -> Self {
         Self { body: body.into(), ..self }
+    }
+
+    /// Sets the answer's body, compressed with gzip.
+    pub fn gzipped(self, body: impl AsRef<[u8]>) -> Self {
+        let mut compressed = Vec::new();
+        GzEncoder::new(body.as_ref(), Compression::default()).read_to_end(&mut compressed).expect("gzip in memory");
+        self.header("Content-Encoding", "gzip").body(compressed)
     }
 
     /// Sends a body that never ends.

@@ -3,11 +3,10 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Process, eventually, output};
+use crate::{Process, as_root, eventually, output};
 
 /// The image is a sparse file, so it takes only the room that is written to.
 const IMAGE_BYTES: u64 = 10 << 30;
@@ -82,13 +81,4 @@ fn is_attached(image: &Path) -> bool {
     let devices = fs::read_dir("/sys/block").expect("the list of block devices").flatten();
     let mut files = devices.filter_map(|device| fs::read_to_string(device.path().join("loop/backing_file")).ok());
     files.any(|file| Path::new(file.trim_end()) == image)
-}
-
-fn as_root(program: &str) -> Command {
-    if fs::metadata("/proc/self").is_ok_and(|this| this.uid() == 0) {
-        return Command::new(program);
-    }
-    let mut command = Command::new("sudo");
-    command.args(["--non-interactive", program]);
-    command
 }

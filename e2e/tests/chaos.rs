@@ -18,17 +18,17 @@ async fn chaos(args: &[&str]) -> (ExitStatus, String) {
     (status, chaos.log())
 }
 
-/// The 37 faults are one of each kind, so both kinds of power cut are among them.
+/// The 43 faults are one of each kind, so both kinds of power cut are among them.
 #[tokio::test]
-async fn a_replicated_hub_keeps_its_promises_through_every_kind_of_fault() {
-    let (status, log) = chaos(&["--seed=1", "--faults=37", "--gap=1500", "--messages=10000"]).await;
+async fn a_replicated_hub_keeps_its_promises_through_every_kind_of_fault_needs_root() {
+    let (status, log) = chaos(&["--seed=1", "--faults=43", "--gap=1500", "--messages=10000"]).await;
 
     assert!(status.success(), "{log}");
     assert!(log.contains("| every NATS node | power cut 1 |"), "{log}");
 }
 
 #[tokio::test]
-async fn the_ledger_catches_what_a_power_cut_loses_with_syncing_off() {
+async fn the_ledger_catches_what_a_power_cut_loses_with_syncing_off_needs_root() {
     let (status, log) = chaos(&["--no-sync", "--only=every", "--faults=1", "--gap=3000", "--messages=1000"]).await;
 
     assert_eq!(status.code(), Some(1), "{log}");

@@ -6,7 +6,7 @@
 
 use std::io::Cursor;
 
-use waystation_queue::backup::{Backup, Frame, Writer};
+use waystation_message::backup::{Backup, BackupWriter, Frame};
 
 fn read(file: &[u8]) {
     let Ok(mut backup) = Backup::open(Cursor::new(file)) else { return };
@@ -23,7 +23,7 @@ fn put_checked(out: &mut Vec<u8>, bytes: &[u8]) {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     read(bytes);
 
-    let mut writer = Writer::new(Vec::new()).expect("a write to memory");
+    let mut writer = BackupWriter::new(Vec::new()).expect("a write to memory");
     for (kind, content) in bytes.split(|&byte| byte == b'\n').filter_map(<[u8]>::split_first) {
         let mut framed = Vec::new();
         put_checked(&mut framed, &[&[*kind][..], &(content.len() as u32).to_be_bytes()].concat());

@@ -1,7 +1,7 @@
 //! Any bytes open as an envelope, and it stores as itself.
 #![no_main]
 
-use waystation_queue::{Envelope, Timestamp};
+use waystation_message::{Envelope, Timestamp};
 
 libfuzzer_sys::fuzz_target!(|stored: &[u8]| {
     let envelope = Envelope::decode(stored.to_vec().into(), Timestamp(0));

@@ -1,7 +1,7 @@
 //! Any bytes open as a record of history and make a story, and each entry in them stores as itself.
 #![no_main]
 
-use waystation_queue::history::{RawStory, entries};
+use waystation_history::{RawStory, entries};
 
 libfuzzer_sys::fuzz_target!(|frames: &[u8]| {
     let record = [&[1], frames].concat();

@@ -1,7 +1,8 @@
 //! Nothing that a sender writes in `Via` changes how the hop before it counts.
 #![no_main]
 
-use http::{HeaderMap, HeaderValue, header::VIA};
+use http::header::VIA;
+use http::{HeaderMap, HeaderValue};
 use waystation_ingest::via::rounds;
 
 libfuzzer_sys::fuzz_target!(|value: &[u8]| {

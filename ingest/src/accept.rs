@@ -6,49 +6,59 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode, header};
-use ring::digest::{SHA256, digest};
-use tokio::time::{sleep, timeout};
+use hyper::body::Body;
+use tokio::time::timeout;
 use tracing::{error, warn};
-use uuid::Uuid;
-use waystation_queue::trouble::Kind;
-use waystation_queue::{
-    Config, ConfigGuard, Envelope, Fanout, Hold, Incoming, Member, Message, Refusal, Routed, Stored, Timestamp,
-};
-use waystation_traces::IngestSpan;
+use waystation_cluster::trouble::Kind;
+use waystation_cluster::{Config, ConfigGuard, Fanout, Member};
+use waystation_message::Timestamp;
+use waystation_routing::Incoming;
+use waystation_telemetry::traces::IngestSpan;
 
-use crate::answer::{Accepted, Answered, Refused, Reply};
-use crate::body::{self, Memory};
-use crate::deadline::{Deadline, MOST_STORED};
+use crate::answer::{Accepted, Answered, Refused, Reply, Taken};
+use crate::body::{self, Charge, Memory};
+use crate::copies::CopiesInFlight;
+use crate::deadline::Deadline;
 use crate::headers::{self, Peer};
-use crate::history::{self, StoredMessage};
 use crate::options::Options;
-use crate::senders::{Gate, Identified, Unidentified};
-use crate::{cors, metrics, via};
+use crate::senders::{Gate, Identified, Lack, Unidentified, remove_proof};
+use crate::store::Storing;
+use crate::{cors, history, metrics, refusals, split, via};
 
-pub(crate) const LARGEST_HEAD: usize = 32 << 10;
+pub(crate) const MAX_HEAD_BYTES: usize = 32 << 10;
 
-/// How often the endpoint queue is looked at while a hold closes.
-const HOLD_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const NO_SENDERS: &str = "ingest is exposed, and takes nothing until ingest.senders lists who may post";
 
 /// Answers the requests of all of a pod's connections.
-pub(crate) struct Intake {
+pub struct Intake {
     member: Arc<Member>,
     fanout: Fanout,
     memory: Memory,
+    copies: CopiesInFlight,
     request_timeout: Duration,
+    requires_senders: bool,
 }
 
 impl Intake {
-    pub(crate) fn new(member: Arc<Member>, options: &Options) -> Self {
+    /// The intake of the pod that is this member of the hub.
+    pub fn new(member: Arc<Member>, options: &Options) -> Self {
         Self {
-            fanout: Fanout::new(member.nats()),
+            fanout: Fanout::new(member.nats(), member.troubles()),
             member,
             memory: Memory::new(options.memory),
+            copies: CopiesInFlight::new(options.max_copies),
             request_timeout: options.request_timeout,
+            requires_senders: options.requires_senders,
         }
     }
 
-    pub(crate) async fn answer(&self, request: Request<hyper::body::Incoming>, peer: &Peer) -> Reply {
+    /// Answers a request. `body_size` is set if its body has been read whole.
+    pub async fn answer(
+        &self,
+        request: Request<impl Body<Data = Bytes> + Unpin>,
+        peer: &Peer,
+        body_size: &mut Option<usize>,
+    ) -> Reply {
         let origin = self.allowed_origin(request.headers());
         let mut reply = if origin.is_some() && cors::is_preflight(&request) {
             let mut reply = Response::default();
@@ -57,7 +67,7 @@ impl Intake {
             cors::permit_preflight(request.headers(), &methods, reply.headers_mut());
             reply
         } else {
-            self.answer_message(request, peer).await
+            self.answer_message(request, peer, body_size).await
         };
         if let Some(origin) = origin {
             cors::permit(origin, reply.headers_mut());
@@ -84,20 +94,29 @@ impl Intake {
         Some(gate(&*self.last_config()?, path).ok()?.methods())
     }
 
-    async fn answer_message(&self, mut request: Request<hyper::body::Incoming>, peer: &Peer) -> Reply {
+    async fn answer_message(
+        &self,
+        mut request: Request<impl Body<Data = Bytes> + Unpin>,
+        peer: &Peer,
+        body_size: &mut Option<usize>,
+    ) -> Reply {
         let started = Instant::now();
-        let mut body_size = 0;
         let span = IngestSpan::start(&mut request);
-        let Answered { message, result, reply } = match self.accept(request, peer, &mut body_size).await {
+        let Answered { message, result, is_counted, reply } = match self.accept(request, peer, body_size).await {
             Ok(answered) => answered,
             Err(refused) => {
-                if matches!(refused, Refused::Full(_) | Refused::Unavailable(_) | Refused::Overloaded) {
+                refusals::note(&refused);
+                let reply = refused.reply();
+                if reply.status() == StatusCode::SERVICE_UNAVAILABLE {
                     warn!(cause = %refused, "refused a message");
                 }
-                Answered { message: None, result: refused.result(), reply: refused.reply() }
+                Answered { message: None, result: refused.result(), is_counted: false, reply }
             }
         };
-        metrics::record(result, body_size, started.elapsed());
+        if !is_counted {
+            metrics::count_message(result);
+        }
+        metrics::measure_request(result, body_size.unwrap_or(0), started.elapsed());
         span.end(message, result, reply.status());
         reply
     }
@@ -110,7 +129,11 @@ impl Intake {
             return Err(Refused::Unavailable(cause.into()));
         };
         match &config.closed {
-            Some(cause) => Err(Refused::Unavailable(cause.clone())),
+            Some(cause) => Err(Refused::Closed(cause.clone())),
+            None if self.requires_senders && config.settings.senders.is_empty() => {
+                self.member.troubles().note(Kind::SenderRefused, &format!("any sender: {NO_SENDERS}"), "");
+                Err(Refused::Closed(NO_SENDERS.into()))
+            }
             None => Ok(config),
         }
     }
@@ -122,6 +145,7 @@ impl Intake {
             if let Some(last) = self.last_config()
                 && let Ok(gate) = gate(&last, head.uri.path())
                 && gate.challenger().is_none()
+                && gate.answer_unproved(head, false).is_none()
             {
                 check_method(head, &gate.methods())?;
             }
@@ -143,31 +167,41 @@ impl Intake {
     fn refuse(&self, unidentified: &Unidentified) -> Refused {
         self.member.troubles().note(Kind::SenderRefused, &unidentified.to_string(), "");
         // A 503 makes a real sender try again, where a 401 might not.
-        if unidentified.may_lack_secret {
-            Refused::Unavailable("a sender's Secret is missing".into())
-        } else {
-            Refused::UnknownSender { may_use_basic: unidentified.may_use_basic }
+        match unidentified.lack {
+            Some(Lack::Secret) => Refused::Closed("a sender's Secret is missing".into()),
+            Some(lack @ Lack::IssuersKeys) => Refused::Closed(lack.to_string()),
+            None => Refused::UnknownSender { may_use_basic: unidentified.may_use_basic },
         }
     }
 
     /// Reads a request and stores it. `body_size` is set once the body has arrived whole.
     async fn accept(
         &self,
-        request: Request<hyper::body::Incoming>,
+        request: Request<impl Body<Data = Bytes> + Unpin>,
         peer: &Peer,
-        body_size: &mut usize,
+        body_size: &mut Option<usize>,
     ) -> Result<Answered, Refused> {
         if cors::is_preflight(&request) {
             return Err(Refused::Origin);
         }
         let (mut head, body) = request.into_parts();
-        if head_size(&head) > LARGEST_HEAD {
+        if head_size(&head) > MAX_HEAD_BYTES {
             return Err(Refused::HeadTooLarge);
+        }
+        // The server undoes only the chunks, and this header is not stored. Nothing would tell of another coding.
+        let codings = head.headers.get_all(http::header::TRANSFER_ENCODING);
+        if codings.iter().any(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"chunked")) {
+            return Err(Refused::TransferCoding);
         }
         // The config is let go while the body arrives, or a slow sender would keep the operator waiting.
         let limit = {
             let config = self.config_for(&head)?;
             let gate = gate(&config, head.uri.path())?;
+            if head.method != Method::POST
+                && let Some(answer) = gate.answer_unproved(&head, false)
+            {
+                return Ok(answer.into());
+            }
             if head.method == Method::GET
                 && let Some(sender) = gate.challenger()
             {
@@ -180,11 +214,14 @@ impl Intake {
         };
         let mut charge = self.memory.charge();
         let received = timeout(self.request_timeout, body::receive(body, limit, &mut charge)).await;
-        let body = received.or(Err(Refused::TooSlow))??;
-        *body_size = body.len();
+        let mut body = received.or(Err(Refused::TooSlow))??;
+        *body_size = Some(body.len());
 
         let config = self.config()?;
         let gate = gate(&config, head.uri.path())?;
+        if let Some(answer) = gate.answer_unproved(&head, !body.is_empty()) {
+            return Ok(answer.into());
+        }
         let identified = self.sender(&gate, &head, Some(&body))?;
         let sender = identified.as_ref().map(|identified| identified.sender);
         check_method(&head, sender.map_or(&[Method::POST], |sender| &sender.methods))?;
@@ -194,110 +231,64 @@ impl Intake {
             }
             // From here on the request has no token, so none can reach a filter, a queue, history or a log.
             gate.remove_tokens(identified, &mut head);
+            body = remove_proof(&identified.sender.verification, body);
         }
-        let name = sender.map_or("", |sender| &sender.name);
         let deadline = Deadline::new(sender);
-        let storing = self.route_and_store(&config, name, head, body, peer, &deadline);
-        let stored = deadline.run(storing, || self.member.confirmed_config().is_some()).await;
-        let (id, accepted) =
-            stored.unwrap_or_else(|| Err(Refused::Unavailable("NATS did not answer in time".into())))?;
+        let Self { member, fanout, copies, .. } = self;
+        let storing = Storing { member, fanout, copies, config: &config, sender, deadline: &deadline };
+        let taking = self.take(&storing, head, body, peer, &mut charge);
+        let taken = deadline.run(taking, || self.member.confirmed_config().is_some()).await;
+        let taken = taken.unwrap_or_else(|| Err(Refused::Unavailable("NATS did not answer in time".into())))?;
         let response = sender.map(|sender| &sender.response).or(config.settings.response.as_ref());
-        Ok(accepted.answer(id, response.unwrap_or(&Default::default())))
+        Ok(taken.answer(response.unwrap_or(&Default::default())))
     }
 
-    async fn route_and_store(
+    /// Stores a request whose sender is known, unless it is discarded.
+    async fn take(
         &self,
-        config: &Config,
-        sender: &str,
+        storing: &Storing<'_>,
         mut head: Parts,
         body: Bytes,
         peer: &Peer,
-        deadline: &Deadline,
-    ) -> Result<(Uuid, Accepted), Refused> {
+        charge: &mut Charge<'_>,
+    ) -> Result<Taken, Refused> {
+        let Storing { config, sender, .. } = *storing;
         let rounds = via::rounds(&head.headers, &config.hub_name);
-        let mut headers = headers::forwardable(std::mem::take(&mut head.headers), head.version, &config.hub_name, peer);
+        let mut headers = headers::forwardable(
+            std::mem::take(&mut head.headers),
+            &config.settings.stored_headers,
+            head.version,
+            &config.hub_name,
+            peer,
+        );
         IngestSpan::pass_on(&head.extensions, &mut headers);
-        let target = target(&head);
-        let incoming = Incoming { method: &head.method, headers: &headers, target, sender, body: &body };
+        let name = sender.map_or("", |sender| &sender.name);
+        let incoming =
+            Incoming { method: &head.method, headers: &headers, target: target(&head), sender: name, body: &body };
         if incoming.is_empty() && config.settings.discard_empty_messages {
-            return Ok((history::discarded(&self.member, incoming, Accepted::Empty), Accepted::Empty));
+            return Ok(Taken::whole(history::discarded(&self.member, incoming, Accepted::Empty), Accepted::Empty));
         }
         if rounds > config.settings.loop_limit as usize {
             let id = history::discarded(&self.member, incoming, Accepted::Loop);
             let hub = &config.hub_name;
             error!(%id, rounds, hub, "discarded a message that is in a loop: a destination leads back to this hub");
-            return Ok((id, Accepted::Loop));
+            return Ok(Taken::whole(id, Accepted::Loop));
         }
 
         history::check(&self.member, config).await?;
-        let mut routed = config.route(incoming).await.or(Err(Refused::Overloaded))?;
-        let idempotency_key = routed.idempotency_key.as_deref().unwrap_or_default();
-        let id = if idempotency_key.is_empty() { Uuid::now_v7() } else { derived_id(sender, idempotency_key) };
-        let accepted = self.member.nats().now();
-        let mut envelope =
-            Envelope::new(&Message { id, accepted, sender, idempotency_key, target, headers: &headers, body: &body });
-        envelope.method = head.method.clone();
+        if let Some(how) = sender.and_then(|sender| sender.split.as_ref()) {
+            return Box::pin(split::store(storing, how, incoming, charge)).await;
+        }
+        let routed = config.route(incoming).await.or(Err(Refused::Overloaded))?;
+        let message = storing.prepare(incoming, routed, None)?;
         drop(body);
-        if !routed.fit((MOST_STORED / envelope.size() as u64) as usize) {
-            return Err(Refused::CopiesTooLarge(routed.copies.len()));
-        }
-        deadline.allow_for(envelope.size() as u64 * routed.copies.len() as u64);
-
-        let stored = self.store(config, &envelope, &routed).await;
-        if let Err(Refusal::Full(destination)) = &stored {
-            waystation_queue::metrics::queue_full(destination);
-            self.member.troubles().note(Kind::QueueFull, destination, &envelope.stored_size().to_string());
-        }
-        let (accepted, copies) = stored?;
-        history::record(
-            &self.member,
-            config,
-            StoredMessage { envelope: &envelope, routed: &routed, accepted, copies: &copies },
-        )
-        .await?;
-        Ok((id, accepted))
-    }
-
-    /// Stores a message, and says how it and each of its copies fared.
-    async fn store(
-        &self,
-        config: &Config,
-        envelope: &Envelope,
-        routed: &Routed,
-    ) -> Result<(Accepted, Vec<Stored>), Refusal> {
-        // Boxing the rare paths keeps every request small.
-        if config.hold != Hold::Off && Box::pin(self.must_hold(config, routed)).await? {
-            let duplicate = Box::pin(self.fanout.hold(config, envelope)).await? == Stored::Duplicate;
-            return Ok((Accepted::Held { duplicate }, Vec::new()));
-        }
-        let outcomes = self.fanout.store(config, envelope, &routed.copies).await?;
-        let destinations = outcomes.len();
-        if destinations > 0 && outcomes.iter().all(|outcome| *outcome == Stored::Duplicate) {
-            return Ok((Accepted::Duplicate { destinations }, outcomes));
-        }
-        routed.missed.count(self.member.troubles());
-        Ok((Accepted::Stored { destinations }, outcomes))
-    }
-
-    /// Whether a message goes to the endpoint queue. [`Hold`] says what each step asks for.
-    async fn must_hold(&self, config: &Config, routed: &Routed) -> Result<bool, Refusal> {
-        let is_ordered = routed.copies.iter().any(|copy| copy.key.is_some());
-        match config.hold {
-            Hold::On => Ok(true),
-            Hold::Guarded if is_ordered => Ok(!self.fanout.endpoint_is_empty().await?),
-            Hold::Closing if is_ordered => {
-                while !self.fanout.endpoint_is_empty().await? {
-                    sleep(HOLD_POLL_INTERVAL).await;
-                }
-                Ok(false)
-            }
-            _ => Ok(false),
-        }
+        let _admission = storing.admit(name, message.routed.copies.len())?;
+        Ok(Taken::whole(message.envelope.id, storing.store(&message).await?))
     }
 }
 
 fn gate<'a>(config: &'a Config, path: &str) -> Result<Gate<'a>, Refused> {
-    Ok(Gate::at(path, &config.settings.senders, &config.senders)?)
+    Ok(Gate::at(path, &config.settings.senders, &config.senders, &config.key_sets)?)
 }
 
 fn check_method(head: &Parts, allowed: &[Method]) -> Result<(), Refused> {
@@ -313,11 +304,4 @@ fn head_size(head: &Parts) -> usize {
     let punctuation = ": \r\n".len();
     let fields: usize = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + punctuation).sum();
     target(head).len() + fields
-}
-
-/// The id of a message that has an idempotency key. Receivers rely on it to spot repeats, so it must never change.
-fn derived_id(sender: &str, key: &str) -> Uuid {
-    let mut bytes = [0; 16];
-    bytes.copy_from_slice(&digest(&SHA256, format!("{sender}\0{key}").as_bytes()).as_ref()[..16]);
-    uuid::Builder::from_custom_bytes(bytes).into_uuid()
 }

@@ -4,10 +4,12 @@ use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body_util::Full;
-use serde_json::json;
 use uuid::Uuid;
+use waystation_api::{IngestProblem, Receipt};
+use waystation_cluster::Refusal;
 use waystation_crds::config::{self, AmbiguousPath, FixedBody};
-use waystation_queue::{ENDPOINT, Refusal};
+use waystation_message::ENDPOINT;
+use waystation_routing::SplitError;
 
 use crate::senders::HandshakeAnswer;
 
@@ -21,6 +23,8 @@ pub(crate) struct Answered {
     /// The id of the message, if the request was accepted as one.
     pub message: Option<Uuid>,
     pub result: &'static str,
+    /// The request has been split, and each of its items has been counted.
+    pub is_counted: bool,
     pub reply: Reply,
 }
 
@@ -32,6 +36,14 @@ pub(crate) enum Accepted {
     Held { duplicate: bool },
     Empty,
     Loop,
+}
+
+/// A request that has been accepted.
+pub(crate) struct Taken {
+    pub id: Uuid,
+    pub accepted: Accepted,
+    /// How many messages it has been split into, if it has been.
+    pub messages: Option<usize>,
 }
 
 /// The ends that are answered with an error.
@@ -59,12 +71,25 @@ pub(crate) enum Refused {
     TooSlow,
     #[error("the body was cut short or is badly framed")]
     BadBody,
+    #[error("the only Transfer-Encoding that is accepted is chunked: name a compression in Content-Encoding")]
+    TransferCoding,
+    #[error("the request cannot be split: {0}")]
+    Split(#[from] SplitError),
     #[error("{} is full", queue_name(.0))]
     Full(String),
     #[error("the message cannot be stored: {0}")]
     Unavailable(String),
+    /// The config keeps the door shut.
+    #[error("the message cannot be stored: {0}")]
+    Closed(String),
     #[error("this pod is handling all that it can")]
     Overloaded,
+    #[error("this pod is storing as many copies as it can")]
+    TooManyCopies,
+}
+
+fn json_line(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("an answer has only texts and numbers") + "\n"
 }
 
 fn queue_name(destination: &str) -> String {
@@ -115,30 +140,57 @@ impl Accepted {
         }
     }
 
-    /// The answer that the settings give for this message's sender.
-    pub(crate) fn answer(self, id: Uuid, response: &config::Response) -> Answered {
-        let reply = match &response.body {
-            Some(body) => fixed_reply(response.status, body, id),
-            None => reply(response.status, "application/json", self.receipt(id)),
-        };
-        Answered { message: Some(id), result: self.result(), reply }
+    /// The end of a request of which some items have ended like this, and one more like `next`.
+    pub(crate) fn and(self, next: Self) -> Self {
+        use Accepted::{Duplicate, Held, Stored};
+        match (self, next) {
+            (Duplicate { destinations }, Duplicate { destinations: more }) => {
+                Duplicate { destinations: destinations + more }
+            }
+            (
+                Stored { destinations } | Duplicate { destinations },
+                Stored { destinations: more } | Duplicate { destinations: more },
+            ) => Stored { destinations: destinations + more },
+            (Held { duplicate }, Held { duplicate: next_too }) => Held { duplicate: duplicate && next_too },
+            _ => Held { duplicate: false },
+        }
+    }
+}
+
+impl Taken {
+    pub(crate) fn whole(id: Uuid, accepted: Accepted) -> Self {
+        Self { id, accepted, messages: None }
     }
 
-    fn receipt(self, id: Uuid) -> String {
-        let (destinations, more) = match self {
-            Self::Stored { destinations } => (destinations, ""),
-            Self::Duplicate { destinations } => (destinations, r#","duplicate":true"#),
-            Self::Held { duplicate: false } => (0, r#","held":true"#),
-            Self::Held { duplicate: true } => (0, r#","held":true,"duplicate":true"#),
-            Self::Empty => (0, r#","discarded":"empty""#),
-            Self::Loop => (0, r#","discarded":"loop""#),
+    /// The answer that the settings give for this request's sender.
+    pub(crate) fn answer(&self, response: &config::Response) -> Answered {
+        let id = self.id;
+        let reply = match &response.body {
+            Some(body) => fixed_reply(response.status, body, id),
+            None => reply(response.status, "application/json", self.receipt()),
         };
-        format!("{{\"id\":\"{id}\",\"destinations\":{destinations}{more}}}\n")
+        Answered {
+            message: Some(id),
+            result: self.accepted.result(),
+            is_counted: self.messages.is_some_and(|items| items > 0),
+            reply,
+        }
+    }
+
+    fn receipt(&self) -> String {
+        let receipt = Receipt { id: self.id, messages: self.messages, ..Receipt::default() };
+        json_line(&match self.accepted {
+            Accepted::Stored { destinations } => Receipt { destinations, ..receipt },
+            Accepted::Duplicate { destinations } => Receipt { destinations, duplicate: true, ..receipt },
+            Accepted::Held { duplicate } => Receipt { held: true, duplicate, ..receipt },
+            Accepted::Empty => Receipt { discarded: Some("empty"), ..receipt },
+            Accepted::Loop => Receipt { discarded: Some("loop"), ..receipt },
+        })
     }
 }
 
 impl Refused {
-    fn status_and_result(&self) -> (StatusCode, &'static str) {
+    pub(crate) fn status_and_result(&self) -> (StatusCode, &'static str) {
         match self {
             Self::UnknownSender { .. } => (StatusCode::UNAUTHORIZED, "unauthorized"),
             Self::Origin => (StatusCode::FORBIDDEN, "unauthorized"),
@@ -146,10 +198,12 @@ impl Refused {
             Self::BodyTooLarge(_) | Self::CopiesTooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Self::HeadTooLarge | Self::TooManyHeaders(_) => (StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "too_large"),
             Self::TooSlow => (StatusCode::REQUEST_TIMEOUT, "timeout"),
-            Self::BadBody | Self::Path(_) | Self::NoChallenge => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::BadBody | Self::TransferCoding | Self::Split(_) | Self::Path(_) | Self::NoChallenge => {
+                (StatusCode::BAD_REQUEST, "bad_request")
+            }
             Self::Full(_) => (StatusCode::SERVICE_UNAVAILABLE, "queue_full"),
-            Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
-            Self::Overloaded => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
+            Self::Unavailable(_) | Self::Closed(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Self::Overloaded | Self::TooManyCopies => (StatusCode::SERVICE_UNAVAILABLE, "overloaded"),
         }
     }
 
@@ -159,16 +213,14 @@ impl Refused {
 
     fn problem(&self) -> (StatusCode, String) {
         let status = self.status_and_result().0;
-        let mut problem = json!({
-            "type": "about:blank",
-            "title": status.canonical_reason(),
-            "status": status.as_u16(),
-            "detail": self.to_string(),
-        });
-        if let Self::Full(destination) = self {
-            problem["destination"] = destination.as_str().into();
-        }
-        (status, format!("{problem}\n"))
+        let problem = IngestProblem {
+            r#type: "about:blank",
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            detail: self.to_string(),
+            destination: if let Self::Full(destination) = self { Some(destination) } else { None },
+        };
+        (status, json_line(&problem))
     }
 
     pub(crate) fn reply(&self) -> Reply {
@@ -178,7 +230,7 @@ impl Refused {
             Self::UnknownSender { may_use_basic: true } => Some((WWW_AUTHENTICATE, r#"Basic realm="waystation""#)),
             Self::UnknownSender { may_use_basic: false } => Some((WWW_AUTHENTICATE, "Bearer")),
             Self::Full(_) => Some((RETRY_AFTER, "5")),
-            Self::Unavailable(_) | Self::Overloaded => Some((RETRY_AFTER, "1")),
+            Self::Unavailable(_) | Self::Closed(_) | Self::Overloaded | Self::TooManyCopies => Some((RETRY_AFTER, "1")),
             _ => None,
         };
         reply.headers_mut().extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
@@ -201,10 +253,18 @@ impl From<HandshakeAnswer> for Answered {
         let mut reply = match answer {
             HandshakeAnswer::Text(text) => reply(StatusCode::OK, TEXT, text),
             HandshakeAnswer::Json(value) => reply(StatusCode::OK, "application/json", value.to_string()),
+            HandshakeAnswer::NoContent => reply(StatusCode::NO_CONTENT, "application/json", String::new()),
+            HandshakeAnswer::Consent(origin, methods) => {
+                let mut reply = reply(StatusCode::OK, TEXT, String::new());
+                reply.headers_mut().insert("webhook-allowed-origin", origin);
+                reply.headers_mut().insert("webhook-allowed-rate", HeaderValue::from_static("*"));
+                reply.headers_mut().insert(ALLOW, method_list(&methods));
+                reply
+            }
         };
         // The body repeats a part of the request, so no browser may take it for a page.
         reply.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        Self { message: None, result: "handshake", reply }
+        Self { message: None, result: "handshake", is_counted: false, reply }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 
 use crate::answer::Refused;
 
@@ -37,7 +37,7 @@ impl Memory {
 
 impl Charge<'_> {
     /// Raises the charge to `bytes` in all. After an error the caller drops the charge, which gives it all back.
-    fn raise_to(&mut self, bytes: usize) -> Result<(), Refused> {
+    pub(crate) fn raise_to(&mut self, bytes: usize) -> Result<(), Refused> {
         let more = bytes.saturating_sub(self.bytes);
         let used_before = self.memory.used.fetch_add(more, Ordering::Relaxed);
         let others = used_before - self.bytes;
@@ -55,7 +55,11 @@ impl Drop for Charge<'_> {
 }
 
 /// Reads a whole body of at most `limit` bytes, and charges the memory that it takes.
-pub(crate) async fn receive(mut body: Incoming, limit: u64, charge: &mut Charge<'_>) -> Result<Bytes, Refused> {
+pub(crate) async fn receive(
+    mut body: impl Body<Data = Bytes> + Unpin,
+    limit: u64,
+    charge: &mut Charge<'_>,
+) -> Result<Bytes, Refused> {
     if body.size_hint().lower() > limit {
         return Err(Refused::BodyTooLarge(limit));
     }

@@ -2,33 +2,30 @@
 
 use std::net::IpAddr;
 
-use http::header::{AUTHORIZATION, CONNECTION, COOKIE, HOST, VIA};
+use http::header::{CONNECTION, VIA};
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
-use waystation_crds::config::is_hop_by_hop;
+use waystation_crds::config::{HeaderList, why_removed};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// The sender's address, as it is added to `X-Forwarded-For` in each message of one connection.
-pub(crate) struct Peer(HeaderValue);
+pub struct Peer(HeaderValue);
 
 impl Peer {
-    pub(crate) fn new(address: IpAddr) -> Self {
+    /// The sender at this address.
+    pub fn new(address: IpAddr) -> Self {
         Self(HeaderValue::try_from(address.to_canonical().to_string()).expect("an address is ASCII"))
     }
 }
 
-/// The headers that travel on, which are also the ones that filters see.
-pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
+/// The headers that are stored, which are also the ones that filters see. `kept` is `ingest.keepHeaders`.
+pub fn end_to_end(mut headers: HeaderMap, kept: &HeaderList) -> HeaderMap {
     let mut dropped = named_by_connection(&headers);
-    dropped.extend(headers.keys().filter(|name| stays_at_this_hop(name)).cloned());
+    dropped.extend(headers.keys().filter(|name| why_removed(name, kept).is_some()).cloned());
     for name in dropped {
         headers.remove(name);
     }
     headers
-}
-
-fn stays_at_this_hop(name: &HeaderName) -> bool {
-    is_hop_by_hop(name) || [HOST, AUTHORIZATION, COOKIE].contains(name) || name.as_str().starts_with("waystation-")
 }
 
 /// The headers that the sender has made hop-by-hop, by listing them in `Connection`.
@@ -40,8 +37,14 @@ fn named_by_connection(headers: &HeaderMap) -> Vec<HeaderName> {
 }
 
 /// The headers to store: the end-to-end ones, with this hop appended.
-pub(crate) fn forwardable(headers: HeaderMap, version: Version, hub_name: &str, peer: &Peer) -> HeaderMap {
-    let mut headers = end_to_end(headers);
+pub(crate) fn forwardable(
+    headers: HeaderMap,
+    kept: &HeaderList,
+    version: Version,
+    hub_name: &str,
+    peer: &Peer,
+) -> HeaderMap {
+    let mut headers = end_to_end(headers, kept);
     let protocol = match version {
         Version::HTTP_10 => "1.0",
         Version::HTTP_2 => "2",
@@ -81,7 +84,8 @@ mod tests {
     #[test]
     fn an_open_comment_cannot_hide_this_hop() {
         let headers = HeaderMap::from_iter([(VIA, HeaderValue::from_static("1.1 p (open"))]);
-        let stored = forwardable(headers, Version::HTTP_11, "hub", &Peer::new([127, 0, 0, 1].into()));
+        let stored =
+            forwardable(headers, &HeaderList::default(), Version::HTTP_11, "hub", &Peer::new([127, 0, 0, 1].into()));
         assert_eq!(crate::via::rounds(&stored, "hub"), 1);
     }
 }

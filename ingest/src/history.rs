@@ -1,8 +1,12 @@
 //! Recording an accepted message in history.
 
 use uuid::Uuid;
-use waystation_queue::history::{Arrival, Entry, Fact, Reception, StoryKey};
-use waystation_queue::{Config, Envelope, Error, Incoming, Member, Routed, Stored};
+use waystation_cluster::{Config, Member, Routed};
+use waystation_history::{Arrival, Entry, Fact, Reception};
+use waystation_jetstream::Error;
+use waystation_message::{Envelope, StoryKey};
+use waystation_queue::Stored;
+use waystation_routing::Incoming;
 
 use crate::answer::{Accepted, Refused};
 

@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use prometheus::{Histogram, IntCounter};
-use waystation_queue::metrics::{REQUEST_BUCKETS, counter, histogram};
+use prometheus::{Histogram, IntCounter, IntGauge};
+use waystation_telemetry::metrics::{REQUEST_BUCKETS, counter, gauge, histogram};
 
 use crate::answer::RESULTS;
 
@@ -17,7 +17,8 @@ struct Series {
 }
 
 static SERIES: LazyLock<[Series; RESULTS.len()]> = LazyLock::new(|| {
-    let messages = counter("ingest_messages_total", "Requests, by how they ended.", &["result"]);
+    let messages =
+        counter("ingest_messages_total", "Requests and the items of split ones, by how they ended.", &["result"]);
     let bytes = counter("ingest_bytes_total", "Bytes of the bodies that arrived whole.", &["result"]);
     let duration =
         histogram("ingest_duration_seconds", "From a request's headers to its answer.", &["result"], &REQUEST_BUCKETS);
@@ -29,14 +30,29 @@ static SERIES: LazyLock<[Series; RESULTS.len()]> = LazyLock::new(|| {
     })
 });
 
+pub(crate) static COPIES_IN_FLIGHT: LazyLock<IntGauge> = LazyLock::new(|| {
+    gauge("ingest_copies_in_flight", "Copies of the messages that are being stored.", &[])
+        .with_label_values::<&str>(&[])
+});
+
 /// Starts every series at zero.
 pub(crate) fn introduce() {
     LazyLock::force(&SERIES);
+    LazyLock::force(&COPIES_IN_FLIGHT);
 }
 
-pub(crate) fn record(result: &str, body: usize, took: Duration) {
-    if let Some(Series { messages, bytes, duration, .. }) = SERIES.iter().find(|series| series.result == result) {
-        messages.inc();
+fn series(result: &str) -> Option<&'static Series> {
+    SERIES.iter().find(|series| series.result == result)
+}
+
+pub(crate) fn count_message(result: &str) {
+    if let Some(series) = series(result) {
+        series.messages.inc();
+    }
+}
+
+pub(crate) fn measure_request(result: &str, body: usize, took: Duration) {
+    if let Some(Series { bytes, duration, .. }) = series(result) {
         bytes.inc_by(body as u64);
         duration.observe(took.as_secs_f64());
     }

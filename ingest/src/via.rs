@@ -47,9 +47,10 @@ fn without_comments(value: &[u8]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+
+    use super::*;
 
     #[test]
     fn only_the_receivers_name_counts() {

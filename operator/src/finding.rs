@@ -5,24 +5,32 @@ use std::fmt::Display;
 use waystation_crds::text::clip;
 
 /// The longest message of a finding, in bytes. An Event's note may have 1,024.
-pub(crate) const LONGEST_MESSAGE: usize = 1000;
+pub(crate) const MAX_MESSAGE_BYTES: usize = 1000;
 
 /// Why a resource is or is not ready. The names are the reasons in its conditions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
     Ready,
     Progressing,
+    /// It has been `Progressing` for over a minute.
+    Overdue,
     Draining,
     /// It needs a feature that some live pod lacks.
     AwaitingUpgrade,
     /// It is new, and the settings that say whether its namespace is a tenant are not in force.
     AwaitingSettings,
+    /// No entry of `tenants` covers its namespace.
+    NoTenant,
+    /// Its tenant's Service is missing, or may lead out of the namespace.
+    ServiceUnavailable,
     /// Its tenant has too many Destinations, or it is too large for a tenant's.
     OverLimit,
     NatsUnavailable,
     InsufficientStorage,
     StorageError,
     SecretUnavailable,
+    /// An issuer's keys cannot be fetched, or a Destination may not have the tokens that it asks for.
+    IdentityUnavailable,
     InvalidSpec,
     DuplicateId,
     QueuesOwnedElsewhere,
@@ -32,7 +40,10 @@ pub(crate) enum Reason {
 impl Reason {
     /// Whether it needs an edit. The operator keeps retrying everything else.
     pub(crate) fn is_stalled(self) -> bool {
-        matches!(self, Self::InvalidSpec | Self::DuplicateId | Self::QueuesOwnedElsewhere | Self::Ignored)
+        matches!(
+            self,
+            Self::InvalidSpec | Self::DuplicateId | Self::QueuesOwnedElsewhere | Self::Ignored | Self::NoTenant
+        )
     }
 
     /// Whether the resource has failed to come into force, so that someone should look.
@@ -40,12 +51,17 @@ impl Reason {
         self.is_stalled()
             || matches!(
                 self,
-                Self::InsufficientStorage | Self::StorageError | Self::SecretUnavailable | Self::OverLimit
+                Self::InsufficientStorage
+                    | Self::StorageError
+                    | Self::SecretUnavailable
+                    | Self::IdentityUnavailable
+                    | Self::ServiceUnavailable
+                    | Self::OverLimit
             )
     }
 
     pub(crate) fn because(self, message: impl Display) -> Finding {
-        Finding { reason: self, message: clip(&message.to_string(), LONGEST_MESSAGE).into() }
+        Finding { reason: self, message: clip(&message.to_string(), MAX_MESSAGE_BYTES).into() }
     }
 
     pub(crate) fn label(self) -> String {
@@ -106,11 +122,16 @@ pub(crate) struct Verdicts {
 
 /// Gives the admin API the verdicts when it asks, which is far less often than they change.
 pub(crate) trait VerdictSource: Send + Sync {
-    fn verdicts(&self) -> Verdicts;
+    fn destinations(&self) -> Vec<Verdict>;
+    fn problems(&self) -> Vec<String>;
 }
 
 impl VerdictSource for Verdicts {
-    fn verdicts(&self) -> Verdicts {
-        self.clone()
+    fn destinations(&self) -> Vec<Verdict> {
+        self.destinations.clone()
+    }
+
+    fn problems(&self) -> Vec<String> {
+        self.problems.clone()
     }
 }

@@ -3,19 +3,22 @@
 //! A failure here never fails a pass. The hub then works without history, and `status` says so.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::IntGaugeVec;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
+use waystation_api::{HistoryStatus, Severity, Trouble};
 use waystation_crds::config::HistorySettings;
 use waystation_crds::size;
-use waystation_queue::history::HistoryStore;
-use waystation_queue::metrics::gauge;
-use waystation_queue::{Error, Listing, Nats, StreamInfo};
+use waystation_history::HistoryStore;
+use waystation_jetstream::{Error, Nats, StreamInfo};
+use waystation_queue::Listing;
+use waystation_telemetry::metrics::gauge;
 
-use crate::admin::api::{HistoryStatus, Severity, Trouble};
+use crate::status::kind::Kind;
 
 /// How long it waits before it tries again what NATS has refused.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,11 +39,11 @@ pub(crate) struct HistoryKeeper(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    failure: Option<Failure>,
+    failure: Option<FailedAttempt>,
     indexing: Option<Indexing>,
 }
 
-struct Failure {
+struct FailedAttempt {
     at: Instant,
     /// The settings that could not be put in force.
     settings: HistorySettings,
@@ -72,7 +75,7 @@ impl HistoryKeeper {
     pub(crate) async fn keep(&self, nats: &Nats, listing: &Listing, wanted: Wanted<'_>) -> Changed {
         let mut changed = Changed::new();
         let is_fresh =
-            |failure: &Failure| failure.settings == *wanted.settings && failure.at.elapsed() < RETRY_INTERVAL;
+            |failure: &FailedAttempt| failure.settings == *wanted.settings && failure.at.elapsed() < RETRY_INTERVAL;
         let store = HistoryStore::new(nats);
         self.index(&store, listing);
         if self.0.lock().failure.as_ref().is_some_and(is_fresh) {
@@ -89,7 +92,8 @@ impl HistoryKeeper {
         {
             warn!(cause, "cannot set up history");
         }
-        state.failure = cause.map(|cause| Failure { at: Instant::now(), settings: wanted.settings.clone(), cause });
+        state.failure =
+            cause.map(|cause| FailedAttempt { at: Instant::now(), settings: wanted.settings.clone(), cause });
         changed
     }
 
@@ -135,7 +139,7 @@ impl HistoryKeeper {
         let cause = state.failure.as_ref().map(|failure| failure.cause.as_str());
         let trouble = |severity, effect: &str| {
             let message = format!("{effect}: {}", cause.unwrap_or("its stream does not exist"));
-            Some(Trouble { kind: "HistoryUnavailable".into(), severity, destination: None, message })
+            Some(Trouble { severity, ..Kind::HistoryUnavailable.of(None, message) })
         };
         let trouble = match cause {
             _ if is_missing && settings.bodies => trouble(

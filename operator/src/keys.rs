@@ -3,7 +3,8 @@
 use std::io;
 use std::path::Path;
 
-use waystation_queue::{Role, SealingKey};
+use waystation_cluster::SealingKey;
+use waystation_message::Role;
 
 /// The sealing key of each role.
 pub struct Keys {

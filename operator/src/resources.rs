@@ -1,17 +1,19 @@
 //! What a source gives the reconciler.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::ServiceSpec;
 use waystation_crds::Invalid;
-use waystation_crds::manifest::SecretData;
+use waystation_crds::content::SecretData;
 use waystation_crds::resource::{DestinationSpec, SettingsSpec};
-use waystation_queue::Queue;
+use waystation_message::Queue;
 
 /// Only a Secret with this label, set to `"true"`, may be sent anywhere.
 pub(crate) const SECRET_LABEL: &str = "waystation.dev/secret";
 
 /// All of a hub's resources at one moment.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Resources {
     pub source: Source,
     pub settings: Option<Resource<SettingsSpec>>,
@@ -19,6 +21,8 @@ pub(crate) struct Resources {
     pub destinations: Vec<Resource<DestinationSpec>>,
     /// The Secrets, by namespace and name.
     pub secrets: HashMap<(String, String), SecretData>,
+    /// The Services outside the hub's own namespace, by namespace and name.
+    pub services: HashMap<(String, String), ServiceSpec>,
     /// The namespaces that could not be read. Their destinations stay as they are.
     pub unread: HashSet<String>,
     /// The uids of the Destinations that the API server has confirmed to be gone.
@@ -42,6 +46,11 @@ impl Resources {
     pub(crate) fn are_files(&self) -> bool {
         self.source == Source::Files
     }
+
+    /// Whether a namespace is one of a cluster's, and is not the hub's own. Files all have one owner.
+    pub(crate) fn is_foreign(&self, namespace: &str) -> bool {
+        matches!(&self.source, Source::Cluster { namespace: own } if own != namespace)
+    }
 }
 
 #[derive(Clone)]
@@ -50,15 +59,26 @@ pub(crate) struct Resource<T> {
     pub name: String,
     pub uid: String,
     pub deleting: bool,
-    pub spec: Result<T, Invalid>,
+    /// A spec is large, so clones share it.
+    pub spec: Result<Arc<T>, Invalid>,
     /// The queues' lengths in the resource's status. They outlive NATS's store, and so tell what was lost with it.
     pub last_lengths: BTreeMap<Queue, u64>,
+    /// The id that its status gives for those queues.
+    pub last_id: Option<String>,
 }
 
 impl<T> Resource<T> {
     /// A resource that is not being deleted, and has no status.
     pub(crate) fn new(namespace: String, name: String, uid: String, spec: Result<T, Invalid>) -> Self {
-        Self { namespace, name, uid, deleting: false, spec, last_lengths: BTreeMap::new() }
+        Self {
+            namespace,
+            name,
+            uid,
+            deleting: false,
+            spec: spec.map(Arc::new),
+            last_lengths: BTreeMap::new(),
+            last_id: None,
+        }
     }
 }
 

@@ -1,5 +1,5 @@
 # Prometheus alerting rules. Load this file as it is, or set monitoring.alerts.enabled, which narrows
-# it to one hub. docs/monitoring.md says what to do about each alert.
+# it to one hub. docs/reference/alerts.md says what to do about each alert.
 #
 # Every expression aggregates the pod away, so an alert keeps its identity when a destination moves to
 # another dispatcher or another operator takes the lead.
@@ -128,9 +128,9 @@ groups:
         expr: |
           (
             sum by (namespace, destination, reason) (
-              (max_over_time(waystation_dropped_messages_total{reason!~"purged|cancelled|unmatched"}[10m])
+              (max_over_time(waystation_dropped_messages_total{reason!~"purged|cancelled|unmatched|disabled"}[10m])
                 unless last_over_time(waystation_dropped_messages_total[1h] offset 10m))
-              or increase(waystation_dropped_messages_total{reason!~"purged|cancelled|unmatched"}[10m])
+              or increase(waystation_dropped_messages_total{reason!~"purged|cancelled|unmatched|disabled"}[10m])
             ) > 0
           )
           * on (namespace, destination) group_left (destination_namespace) (
@@ -198,8 +198,8 @@ groups:
         annotations:
           summary: No operator reports on the hub, so the alerts on queues and pods cannot fire.
 
-      # The alerts below follow the troubles that `waystation status` lists. Two kinds have theirs above:
-      # QueueFull has WaystationQueueFull, and NoQueue has WaystationMessagesDropped.
+      # The alerts below follow the troubles that `waystation status` lists. The other kinds have theirs above, which
+      # read the figure that the trouble is judged from.
 
       # One burst of rejections keeps the trouble for about 5 minutes, so `for` is longer than that.
       - alert: WaystationDestinationRejecting
@@ -226,8 +226,54 @@ groups:
         annotations:
           summary: "{{ $labels.destination }} has been rejecting a message for over an hour."
 
-      # One failure can be one missed message, so there is no `for`. filter_errors_total would not do here,
-      # because it also counts missing keys.
+      - alert: WaystationMessagesRetrying
+        expr: |
+          (max by (namespace, destination) (waystation_trouble{kind="Retrying"}) > 0)
+          * on (namespace, destination) group_left (destination_namespace) (
+            topk by (namespace, destination) (1, last_over_time(waystation_destination_info[1h]))
+            or on (namespace, destination) group by (namespace, destination) (waystation_trouble)
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} has rejected messages that wait for a retry."
+
+      - alert: WaystationDestinationLagging
+        expr: |
+          (max by (namespace, destination) (waystation_trouble{kind="Lagging"}) > 0)
+          * on (namespace, destination) group_left (destination_namespace) (
+            topk by (namespace, destination) (1, last_over_time(waystation_destination_info[1h]))
+            or on (namespace, destination) group by (namespace, destination) (waystation_trouble)
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} is online, and its queued messages wait for over a minute."
+
+      - alert: WaystationDeliveryStopped
+        expr: |
+          (max by (namespace, destination) (waystation_trouble{kind=~"Blocked|NoOwner"}) > 0)
+          * on (namespace, destination) group_left (destination_namespace) (
+            topk by (namespace, destination) (1, last_over_time(waystation_destination_info[1h]))
+            or on (namespace, destination) group by (namespace, destination) (waystation_trouble)
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} is blocked or has no dispatcher, so its messages wait."
+
+      - alert: WaystationDestinationDisabled
+        expr: |
+          (max by (namespace, destination) (waystation_trouble{kind="Disabled"}) > 0)
+          * on (namespace, destination) group_left (destination_namespace) (
+            topk by (namespace, destination) (1, last_over_time(waystation_destination_info[1h]))
+            or on (namespace, destination) group by (namespace, destination) (waystation_trouble)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} is disabled, and its new messages are dropped."
+
+      # Each failure keeps a message from its receiver, so there is no `for`.
       - alert: WaystationFilterFailing
         expr: |
           (max by (namespace, destination) (waystation_trouble{kind="FilterFailing"}) > 0)
@@ -258,7 +304,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Ingest keeps refusing a sender's proof.
+          summary: Ingest keeps refusing a sender's proof or its requests.
 
       - alert: WaystationConfigNotUnderstood
         expr: |
@@ -307,6 +353,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some entries could not be written to history.
+
+      - alert: WaystationSignInOff
+        expr: max by (namespace) (waystation_trouble{kind="SignInOff"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Nobody can sign in to the hub with a kubeconfig.
+
+      - alert: WaystationConfigNotInForce
+        expr: max by (namespace) (waystation_trouble{kind="ConfigNotInForce"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A watched namespace or a manifest file cannot be read, so edits there have no effect.
 
       - alert: WaystationSettingsDeleted
         expr: max by (namespace) (waystation_trouble{kind="SettingsDeleted"}) > 0

@@ -46,6 +46,11 @@ labels:
 {{ gt (int .Values.nats.replicas) 1 | ternary "cluster" "single" }}
 {{- end }}
 
+{{/* The first two numbers of the bundled NATS's version, if its tag has them. */}}
+{{- define "waystation.natsSeries" -}}
+{{ include "waystation.text" .Values.nats.image.tag | trimPrefix "v" | regexFind "^[0-9]+\\.[0-9]+" }}
+{{- end }}
+
 {{- define "waystation.natsSecret" -}}
 {{- if .Values.nats.auth.existingSecret -}}
 {{ .Values.nats.auth.existingSecret }}
@@ -77,4 +82,10 @@ A float keeps 15 digits, so a longer number has already lost its last ones.
 {{/* Not empty when Helm can see a cluster, which `helm template` and `helm lint` cannot. */}}
 {{- define "waystation.connected" -}}
 {{ if lookup "v1" "Namespace" "" "kube-system" }}true{{ end }}
+{{- end }}
+
+{{/* The name of the admission policy that vouches for logins. It is empty if sign-in is turned off. */}}
+{{- define "waystation.signInPolicy" -}}
+{{- $allowsPolicies := dig "admissionPolicy" true .Values.nats -}}
+{{ if dig "enabled" $allowsPolicies (.Values.signIn | default dict) }}{{ .Release.Name }}-logins.{{ .Release.Namespace }}.waystation.dev{{ end }}
 {{- end }}

@@ -56,10 +56,13 @@ securityContext:
 terminationMessagePolicy: FallbackToLogsOnError
 {{- end }}
 
+{{- define "waystation.image" -}}
+{{ .Values.image.repository }}:{{ dig "tag" "" .Values.image | include "waystation.text" | default .Chart.AppVersion }}
+{{- end }}
+
 {{/* The fields of any container that runs the waystation binary. */}}
 {{- define "waystation.container" -}}
-{{- $tag := dig "tag" "" .Values.image | include "waystation.text" | default .Chart.AppVersion -}}
-image: {{ printf "%s:%s" .Values.image.repository $tag | quote }}
+image: {{ include "waystation.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ include "waystation.containerSecurity" . }}
 {{- end }}
@@ -88,6 +91,11 @@ env:
   {{- if and (eq .component "operator") .root.Values.settings }}
   # The settings can arrive after the pods. Until they have, ingest answers 503 and so lets no unchecked sender in.
   - {name: WAYSTATION_AWAIT_SETTINGS, value: "true"}
+  {{- end }}
+  {{- if eq .component "operator" }}
+  # Each pass allocates in proportion to the destinations. With these the allocator gives that back at once.
+  - {name: MIMALLOC_PURGE_DELAY, value: "0"}
+  - {name: MIMALLOC_ALLOW_THP, value: "0"}
   {{- end }}
   {{- $tracing := .root.Values.tracing | default dict }}
   {{- if ne .component "operator" }}
@@ -119,8 +127,10 @@ readinessProbe:
   periodSeconds: 2
   timeoutSeconds: 2
   failureThreshold: 10
+{{- if include "waystation.volumes" . }}
 volumeMounts:
   - {name: secrets, mountPath: /etc/waystation, readOnly: true}
+{{- end }}
 {{- end }}
 
 {{- define "waystation.natsEnv" -}}
@@ -157,6 +167,7 @@ volumeMounts:
 {{/*
 Takes a part. The files under /etc/waystation: the role's own sealing key, and what an external NATS
 needs. The operator creates the keys, so on a first install the other pods wait for it.
+With no file there is no volume: an empty one is stored as null, and Argo CD would never find it in sync.
 */}}
 {{- define "waystation.volumes" -}}
 {{- $sources := list }}
@@ -175,7 +186,8 @@ needs. The operator creates the keys, so on a first install the other pods wait 
 {{- with $external.tls.clientCertificateSecret }}
 {{- $sources = concat $sources (list (list . "tls.crt" "nats/tls.crt") (list . "tls.key" "nats/tls.key")) }}
 {{- end }}
-{{- end -}}
+{{- end }}
+{{- if $sources -}}
 volumes:
   - name: secrets
     projected:
@@ -184,8 +196,8 @@ volumes:
         - secret:
             name: {{ index . 0 | quote }}
             items: [{key: {{ index . 1 }}, path: {{ index . 2 }}}]
-      {{- else }} []
       {{- end }}
+{{- end }}
 {{- end }}
 
 {{/* Takes a part. A new pod is ready before an old one stops. */}}

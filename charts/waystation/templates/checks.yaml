@@ -7,9 +7,20 @@
 {{- fail "The release name begins the names of Services: use at most 40 letters, digits and hyphens, starting with a letter" }}
 {{- end }}
 
+{{- range dig "tenants" list (.Values.settings | default dict) }}
+{{- if or (kindIs "invalid" .senders) (not .whenFull) }}
+{{- fail (printf "The tenant %v must say whose messages it gets and what its full queue does: set its senders, as in [shop] or [\"*\"], and its whenFull to Drop or Reject" .namespace) }}
+{{- end }}
+{{- end }}
+
 {{- if $nats.enabled }}
   {{- if or $external.url $external.domain $external.auth.secret $external.tls.caSecret $external.tls.clientCertificateSecret }}
   {{- fail "nats.external is set, but the bundled NATS is on: set nats.enabled=false, or clear nats.external" }}
+  {{- end }}
+  {{- with include "waystation.natsSeries" . }}
+  {{- if semverCompare "<2.15" . }}
+  {{- fail (printf "The hub does not run on NATS %s: set nats.image.tag to 2.15 or later" .) }}
+  {{- end }}
   {{- end }}
   {{- if eq (int $nats.replicas) 2 }}
   {{- fail "Two NATS nodes stop when either one does: set nats.replicas to 1, or to 3 or more" }}

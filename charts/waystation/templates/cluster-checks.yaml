@@ -33,7 +33,7 @@
   {{- end }}
   {{- $size := (first .spec.volumeClaimTemplates).spec.resources.requests.storage }}
   {{- if ne (include "waystation.bytes" $size) (include "waystation.bytes" $nats.storage.size) }}
-  {{- fail (printf "A StatefulSet's volume size is fixed: keep nats.storage.size at %s, or grow the claims and run `kubectl -n %s delete statefulset %s --cascade=orphan` first, as docs/sizing.md shows" $size $.Release.Namespace $name) }}
+  {{- fail (printf "A StatefulSet's volume size is fixed: keep nats.storage.size at %s, or grow the claims and run `kubectl -n %s delete statefulset %s --cascade=orphan` first, as docs/size.md shows" $size $.Release.Namespace $name) }}
   {{- end }}
 {{- else }}
   {{- /* Volumes outlive an uninstall. Their number tells whether they belonged to one node or to a cluster. */}}

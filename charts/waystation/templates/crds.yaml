@@ -3,7 +3,8 @@
 {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
 {{- $crd := $.Files.Get $path | fromYaml }}
 {{- $_ := set $crd.metadata "labels" (include "waystation.labels" $ | fromYaml) }}
-{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- /* Deleting a CRD deletes every resource of its kind, so neither Helm nor Argo CD may. */}}
+{{- $_ := set $crd.metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false") }}
 ---
 {{ toYaml $crd }}
 {{- end }}

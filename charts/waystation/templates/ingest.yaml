@@ -26,6 +26,9 @@ spec:
             - --key-dir=/etc/waystation/keys
             - --shutdown-delay={{ $ingest.shutdownDelaySeconds }}s
             - --idle-timeout={{ $ingest.idleTimeoutSeconds | default 120 }}s
+            {{- if or $ingest.ingress.enabled (ne $ingest.service.type "ClusterIP") }}
+            - --require-senders
+            {{- end }}
             - --ingest-memory={{ $ingest.bodyMemory }}
           ports:
             - {name: http, containerPort: 8080}

@@ -1,5 +1,5 @@
-{{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
+{{- if $policy.enabled }}
 {{- range $component := list "operator" "ingest" "dispatcher" }}
 {{- $part := dict "root" $ "component" $component }}
 ---
@@ -21,6 +21,10 @@ spec:
             matchLabels:
               {{- include "waystation.selector" (dict "root" $ "component" "test") | nindent 14 }}
       {{- end }}
+    {{- if and (eq $component "operator") (include "waystation.signInPolicy" $) }}
+    # The API server's address is not known here. Every call on this port needs a login or a token.
+    - ports: [{port: 8082}]
+    {{- end }}
     {{- if eq $component "ingest" }}
     - ports: [{port: 8080}]
       {{- with $policy.ingestFrom }}
@@ -29,7 +33,8 @@ spec:
       {{- end }}
     {{- end }}
 {{- end }}
-{{- if .Values.nats.enabled }}
+{{- end }}
+{{- if and .Values.nats.enabled (or $policy.enabled (dig "nats" true $policy)) }}
 {{- $part := dict "root" . "component" "nats" }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -54,10 +59,10 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "waystation.selector" $part | nindent 14 }}
+    {{- /* The monitoring port asks for no password. The kubelet's probes reach it under any policy. */}}
     {{- with $policy.metricsFrom }}
     - ports: [{port: 8222}]
       from:
         {{- toYaml . | nindent 8 }}
     {{- end }}
-{{- end }}
 {{- end }}

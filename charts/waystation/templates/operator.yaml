@@ -38,7 +38,20 @@ spec:
             - --replicas={{ include "waystation.streamReplicas" . }}
             - --key-secret={{ .Release.Name }}-keys
             - --lease-name={{ .Release.Name }}-operator
+            - --own-accounts={{ .Release.Name }}-operator,{{ .Release.Name }}-uninstall,{{ .Release.Name }}-unprivileged
+            {{- with .Values.dispatcher.proxy }}
+            - {{ printf "--proxy=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.dispatcher.noProxy }}
+            - {{ printf "--no-proxy=%s" (join "," .) | quote }}
+            {{- end }}
+            {{- with include "waystation.signInPolicy" . }}
+            - --sign-in-policy={{ . }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: 9090}
+            {{- if include "waystation.signInPolicy" . }}
+            - {name: admin, containerPort: 8082}
+            {{- end }}
           {{- include "waystation.serviceContainer" $part | nindent 10 }}
       {{- include "waystation.volumes" $part | nindent 6 }}

@@ -18,6 +18,12 @@
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create, patch]
+{{- if include "waystation.signInPolicy" . }}
+# To find the rights that are for single Destinations.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [roles]
+  verbs: [list]
+{{- end }}
 {{- end -}}
 
 apiVersion: v1
@@ -48,6 +54,12 @@ rules:
     resources: [leases]
     resourceNames: [{{ .Release.Name }}-operator]
     verbs: [get, update, patch]
+  {{- if include "waystation.signInPolicy" . }}
+  # It creates a login only as a dry run, to see that the admission policy refuses a forged one.
+  - apiGroups: [waystation.dev]
+    resources: [logins]
+    verbs: [get, list, create, delete]
+  {{- end }}
   # To tell whether its namespace is being deleted. A Role can grant this for its own.
   - apiGroups: [""]
     resources: [namespaces]
@@ -77,6 +89,10 @@ rules:
     resources: [rolebindings]
     resourceNames: [{{ $global | quote }}]
     verbs: [get, list, watch, patch]
+  # To check where a tenant's serviceRef leads.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
   # Through a RoleBinding, this reaches only the namespace that the binding is in.
   - apiGroups: [""]
     resources: [namespaces]
@@ -121,4 +137,19 @@ rules:
   - apiGroups: [waystation.dev]
     resources: [destinations, dispatchsettings]
     verbs: [create, update, patch, delete, deletecollection]
+  # The API server has no such subresources. The operator asks it whether a signed-in user has these rights.
+  - apiGroups: [waystation.dev]
+    resources: [destinations/messages, dispatchsettings/messages]
+    verbs: [get]
+  - apiGroups: [waystation.dev]
+    resources:
+      - destinations/retry
+      - destinations/replay
+      - destinations/resend
+      - destinations/cancel
+      - destinations/purge
+      - destinations/ping
+      - destinations/enable
+      - dispatchsettings/operate
+    verbs: [create]
 {{- end }}

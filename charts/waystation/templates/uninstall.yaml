@@ -1,4 +1,4 @@
-{{- /* Before Helm deletes anything, stop the operator and remove its finalizers. No message is deleted. */}}
+{{- /* Before Helm deletes anything, stop the operator, remove its finalizers and say so in status. No message is deleted. */}}
 {{- $part := dict "root" . "component" "uninstall" -}}
 apiVersion: batch/v1
 kind: Job
@@ -49,6 +49,12 @@ rules:
   - apiGroups: [waystation.dev]
     resources: [destinations]
     verbs: [get, list, patch]
+  - apiGroups: [waystation.dev]
+    resources: [dispatchsettings]
+    verbs: [list]
+  - apiGroups: [waystation.dev]
+    resources: [destinations/status, dispatchsettings/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -272,6 +272,57 @@ tests:
             exp_annotations: {summary: "picky rejects half or more of its messages."}
       - {alertname: WaystationDestinationRejecting, eval_time: 15m}
 
+  - name: Retrying alerts once it has lasted, and a moment of it does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", destination="lasting", kind="Retrying"}', values: 1x20}
+      - {series: 'waystation_trouble{namespace="hub", destination="brief", kind="Retrying"}', values: 1x2 stale}
+    alert_rule_test:
+      - {alertname: WaystationMessagesRetrying, eval_time: 14m}
+      - alertname: WaystationMessagesRetrying
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: lasting}
+            exp_annotations: {summary: "lasting has rejected messages that wait for a retry."}
+
+  - name: Lagging alerts once it has lasted, and a moment of it does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", destination="lasting", kind="Lagging"}', values: 1x20}
+      - {series: 'waystation_trouble{namespace="hub", destination="brief", kind="Lagging"}', values: 1x2 stale}
+    alert_rule_test:
+      - {alertname: WaystationDestinationLagging, eval_time: 4m}
+      - alertname: WaystationDestinationLagging
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: lasting}
+            exp_annotations: {summary: "lasting is online, and its queued messages wait for over a minute."}
+
+  - name: Blocked alerts once it has lasted, and a moment of it does not
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", destination="lasting", kind="Blocked"}', values: 1x20}
+      - {series: 'waystation_trouble{namespace="hub", destination="brief", kind="Blocked"}', values: 1x2 stale}
+    alert_rule_test:
+      - {alertname: WaystationDeliveryStopped, eval_time: 4m}
+      - alertname: WaystationDeliveryStopped
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: lasting}
+            exp_annotations: {summary: "lasting is blocked or has no dispatcher, so its messages wait."}
+
+  - name: config that cannot be read alerts once that has lasted
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", destination="_hub", kind="ConfigNotInForce"}', values: 1x9}
+    alert_rule_test:
+      - {alertname: WaystationConfigNotInForce, eval_time: 4m}
+      - alertname: WaystationConfigNotInForce
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub}
+            exp_annotations: {summary: "A watched namespace or a manifest file cannot be read, so edits there have no effect."}
+
   - name: old retries alert until they are gone
     interval: 1m
     input_series:
@@ -299,7 +350,21 @@ tests:
             exp_annotations: {summary: "The filter of typed fails on messages, which may be misrouted."}
       - {alertname: WaystationFilterFailing, eval_time: 8m}
 
-  - name: a flawed filter alerts until it is mended
+  - name: a disabled destination has one alert, and not another for its drops
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="gone", kind="Disabled"}', values: 1x9 stale}
+      - {series: 'waystation_dropped_messages_total{namespace="hub", pod="b", destination="gone", reason="disabled"}', values: 0+5x9}
+    alert_rule_test:
+      - alertname: WaystationDestinationDisabled
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub, destination: gone}
+            exp_annotations: {summary: "gone is disabled, and its new messages are dropped."}
+      - {alertname: WaystationMessagesDropped, eval_time: 5m}
+      - {alertname: WaystationDestinationDisabled, eval_time: 10m}
+
+  - name: a flawed filter alerts until it is fixed
     interval: 1m
     input_series:
       - {series: 'waystation_trouble{namespace="hub", pod="a", destination="typo", kind="FilterFlawed"}', values: 1x9 stale}
@@ -326,12 +391,12 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: hub}
-            exp_annotations: {summary: "Ingest keeps refusing a sender's proof."}
+            exp_annotations: {summary: "Ingest keeps refusing a sender's proof or its requests."}
       - alertname: WaystationSenderRefused
         eval_time: 24m
         exp_alerts:
           - exp_labels: {severity: warning, namespace: hub}
-            exp_annotations: {summary: "Ingest keeps refusing a sender's proof."}
+            exp_annotations: {summary: "Ingest keeps refusing a sender's proof or its requests."}
       - {alertname: WaystationSenderRefused, eval_time: 30m}
 
   - name: a config that stays misunderstood alerts, and one in a rolling upgrade does not
@@ -424,6 +489,19 @@ tests:
           - exp_labels: {severity: warning, namespace: gap}
             exp_annotations: {summary: Some entries could not be written to history.}
       - {alertname: WaystationHistoryIncomplete, eval_time: 6m}
+
+  - name: sign-in that is off alerts once it has lasted
+    interval: 1m
+    input_series:
+      - {series: 'waystation_trouble{namespace="hub", pod="a", destination="_hub", kind="SignInOff"}', values: 1x9 stale}
+    alert_rule_test:
+      - {alertname: WaystationSignInOff, eval_time: 4m}
+      - alertname: WaystationSignInOff
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: hub}
+            exp_annotations: {summary: Nobody can sign in to the hub with a kubeconfig.}
+      - {alertname: WaystationSignInOff, eval_time: 10m}
 
   - name: closed ingest alerts with no traffic, and the first moments of an install do not
     interval: 1m

@@ -54,7 +54,7 @@ pub(super) async fn until_broken(monitor: &Monitor) -> String {
             failures = 0;
             continue;
         };
-        // A server that has never been healthy is still opening its streams, or has a fault that no restart mends.
+        // A server that has never been healthy is still opening its streams, or has a fault that no restart fixes.
         if has_been_healthy || reason.contains("write error") {
             failures += 1;
         }

@@ -8,8 +8,8 @@ use anyhow::{Context, bail};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-/// The oldest major and minor version that a hub on one node works with.
-const OLDEST: (u32, u32) = (2, 10);
+/// The oldest major and minor version that the hub works with.
+const OLDEST: (u32, u32) = (2, 15);
 const OTHER_WAYS: &str = "name it with --nats-server, or use a running one with --nats-url";
 const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -18,8 +18,8 @@ pub(super) async fn choose(given: Option<&Path>) -> anyhow::Result<PathBuf> {
     let (major, minor) = OLDEST;
     let missing = || {
         format!(
-            "cannot find nats-server ({major}.{minor} or later). Install it from https://nats.io/download or with your \
-             package manager (apt install nats-server, brew install nats-server), {OTHER_WAYS}"
+            "cannot find nats-server ({major}.{minor} or later). Install it from https://nats.io/download or with \
+             `brew install nats-server`, {OTHER_WAYS}"
         )
     };
     let program = match given {
@@ -69,7 +69,7 @@ mod tests {
     #[test]
     fn versions_compare_as_numbers() {
         assert!(version_in("nats-server: v2.9.25\n").unwrap() < OLDEST);
-        assert_eq!(version_in("nats-server: v2.10.0-beta.3\n"), Some(OLDEST));
+        assert_eq!(version_in("nats-server: v2.15.0-beta.3\n"), Some(OLDEST));
         assert!(version_in("nats-server: v3.0.0\n").unwrap() > OLDEST);
         assert_eq!(version_in("usage: something else"), None);
     }

@@ -1,27 +1,21 @@
 //! `console`, and the console that `run` serves.
 
+use std::fs::OpenOptions;
 use std::io::{Write, stdout};
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::time::{Duration, Instant};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
-use bytes::Bytes;
-use http::StatusCode;
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::info;
-use waystation_console::{Options, Server, Transport};
+use tracing::{info, warn};
+use waystation_admin::is_owner_or_root;
+use waystation_console::{Options, Server};
 
-use super::client::Place;
+use super::place::{Place, client_at};
 use crate::flags;
-use crate::http_client::Connection;
 use crate::services::listen;
-
-/// The most connections to the admin API that are kept between calls.
-const MOST_IDLE: usize = 4;
-/// A port-forward can die without a word, so a connection that has not been used for this long is not trusted.
-const LONGEST_IDLE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -43,10 +37,10 @@ pub(super) async fn console(args: Args) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     // A wrong namespace or URL is best reported here. Once the console runs, it waits for a hub that has gone.
-    args.place.connect().await?;
+    let admin = args.place.connect().await?;
     let announce = |address: &str| _ = writeln!(stdout(), "For another browser: {address}");
-    let options = Options { read_only: args.read_only, announce: Box::new(announce) };
-    let server = Server::new(listen("--listen", args.listen)?, Connections::to(args.place), options)?;
+    let options = Options { read_only: args.read_only, announce: Box::new(announce), session: None, admits: None };
+    let server = Server::new(listen("--listen", args.listen)?, admin, options)?;
     let address = server.address();
     writeln!(stdout(), "The console is at {address}\nThe address works once. Press Ctrl-C to stop.")?;
     if !args.no_open
@@ -75,63 +69,51 @@ pub(crate) struct OwnConsole {
 
 impl OwnConsole {
     /// Serves a console for the admin API at this address, until the handle is dropped.
-    pub(crate) fn serve(&self, admin: SocketAddr) -> anyhow::Result<AbortOnDropHandle<std::io::Result<()>>> {
-        let announce = |address: &str| info!("for another browser, the console is at {address}");
-        let options = Options { read_only: self.console_read_only, announce: Box::new(announce) };
-        let listener = listen("--console-listen", self.console_listen)?;
-        let server = Server::new(listener, Connections::to(Place::at(admin)), options)?;
+    ///
+    /// It takes the port and the session of the last run, so that a page which is open recovers. Another user could
+    /// have had the port in between, and got the cookie. So this console answers only the hub's own user, and root.
+    pub(crate) fn serve(
+        &self,
+        admin: SocketAddr,
+        data_dir: &Path,
+    ) -> anyhow::Result<AbortOnDropHandle<std::io::Result<()>>> {
+        let file = data_dir.join("console.json");
+        let last: Option<LastRun> = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let last_address = last
+            .as_ref()
+            .filter(|_| self.console_listen.port() == 0)
+            .map(|last| SocketAddr::new(self.console_listen.ip(), last.port));
+        let listener = match last_address.map(|address| listen("--console-listen", address)) {
+            Some(Ok(listener)) => listener,
+            _ => listen("--console-listen", self.console_listen)?,
+        };
+        let port = listener.local_addr()?.port();
+        let options = Options {
+            read_only: self.console_read_only,
+            announce: Box::new(|address| info!("for another browser, the console is at {address}")),
+            session: last.filter(|last| last.port == port).map(|last| last.session),
+            admits: Some(|peer, port| Box::pin(is_owner_or_root(peer, port))),
+        };
+        let server = Server::new(listener, client_at(format!("http://{admin}"), None, None), options)?;
+        if let Err(error) = (LastRun { port, session: server.session().into() }).save(&file) {
+            warn!(file = %file.display(), %error, "cannot remember the console, so its pages will not outlast a restart");
+        }
         info!("the console is at {}", server.address());
         Ok(AbortOnDropHandle::new(tokio::spawn(server.serve())))
     }
 }
 
-/// Connections to the admin API. Each new one looks for the operator afresh, and so finds a pod that has replaced it.
-struct Connections {
-    place: Place,
-    /// Each with the time of its last answer.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+/// What one run's console leaves for the next.
+#[derive(Serialize, Deserialize)]
+struct LastRun {
+    port: u16,
+    session: String,
 }
 
-impl Connections {
-    fn to(place: Place) -> Self {
-        Self { place, idle: Mutex::default() }
-    }
-
-    fn take_idle(&self) -> Option<Connection> {
-        let mut idle = self.idle.lock();
-        idle.retain(|(connection, since)| !connection.is_closed() && since.elapsed() < LONGEST_IDLE);
-        idle.pop().map(|(connection, _)| connection)
-    }
-
-    async fn call(
-        &self,
-        request: http::request::Builder,
-        body: Vec<u8>,
-        limit: Duration,
-    ) -> anyhow::Result<(StatusCode, Bytes)> {
-        let mut connection = match self.take_idle() {
-            Some(connection) => connection,
-            None => self.place.connect().await?.into_connection(),
-        };
-        let answer = connection.send(request, body, limit).await;
-        let mut idle = self.idle.lock();
-        if answer.is_err() {
-            // The others lead to the same pod.
-            idle.clear();
-        } else if idle.len() < MOST_IDLE {
-            idle.push((connection, Instant::now()));
-        }
-        answer.map_err(|error| error.context("the hub did not answer"))
-    }
-}
-
-impl Transport for Connections {
-    fn send(
-        &self,
-        request: http::request::Builder,
-        body: Vec<u8>,
-        limit: Duration,
-    ) -> Pin<Box<dyn Future<Output = Result<(StatusCode, Bytes), String>> + Send + '_>> {
-        Box::pin(async move { self.call(request, body, limit).await.map_err(|error| format!("{error:#}")) })
+impl LastRun {
+    fn save(&self, file: &Path) -> std::io::Result<()> {
+        std::fs::create_dir_all(file.parent().unwrap_or(file))?;
+        let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?;
+        Ok(serde_json::to_writer(file, self)?)
     }
 }

@@ -7,17 +7,16 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
+use waystation_api::{CallError, Client, CopyState, HistoryPage, Search, Selection, Story};
 use waystation_crds::text::printable;
-use waystation_operator::admin::api::{Content, CopyState, HistoryPage, Search, Selection, Story};
 
-use super::client::{Admin, escape};
+use super::args::Common;
 use super::inspect::write_body;
-use super::output::{Format, json_line};
-use super::{Common, story};
-use crate::exit::{Code, Failure};
+use super::output::{Format, count, json_line};
+use super::story;
+use crate::exit::Code;
 
 /// How long a search that has found nothing goes on, before it gives the user its cursor.
 const SEARCH_FOR: Duration = Duration::from_secs(30);
@@ -26,10 +25,10 @@ const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
 const FOLLOW_OVERLAP: Duration = Duration::from_secs(5);
 
 // The flags that choose messages from history. A doc comment here would become a part of each command's help.
-#[derive(Args)]
+#[derive(clap::Args)]
 #[group(id = "filters")]
 pub(crate) struct Filters {
-    /// Accepted within this span (2h), or since this RFC 3339 time or UTC date
+    /// Accepted within this span (2h), or since this time or UTC date
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,
     /// Accepted before this time, which is written like --since
@@ -58,9 +57,9 @@ pub(crate) struct Filters {
     cel: Option<String>,
 }
 
-#[derive(Args)]
-pub(crate) struct History {
-    /// Tell the whole story of the message with this id, in place of a search
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Tell the whole story of the message with this id or address (ID@TIME), in place of a search
     #[arg(conflicts_with_all = ["filters", "limit", "after", "follow"])]
     message: Option<String>,
     #[command(flatten)]
@@ -115,42 +114,53 @@ pub(super) fn warn_of_reach(starts_at: &str) {
     eprintln!("warning: history only reaches back to {}, so any earlier message is left out", printable(starts_at));
 }
 
-/// Tells one message's story, or searches.
-pub(super) async fn history(args: &History) -> anyhow::Result<()> {
-    let select = args.filters.selection()?;
-    let mut admin = args.common.place.connect().await?;
-    match &args.message {
-        Some(message) => tell(&mut admin, message, args).await,
-        None if args.follow => follow(admin, select, &args.common).await,
-        None => search(&mut admin, select, args).await,
+/// Says that some messages may match, and history cannot tell.
+pub(super) fn warn_of_unsearched(messages: u64) {
+    if messages > 0 {
+        let cause = "history lacks the field or the body, or an expression fails";
+        eprintln!("warning: could not search {}: {cause}", count(messages, "message"));
     }
 }
 
-async fn tell(admin: &mut Admin, message: &str, args: &History) -> anyhow::Result<()> {
-    let path = format!("history/messages/{}", escape(message));
+/// Tells one message's story, or searches.
+pub(super) async fn history(args: &Args) -> anyhow::Result<()> {
+    let select = args.filters.selection()?;
+    let admin = args.common.place.connect().await?;
+    match &args.message {
+        Some(message) => tell(&admin, message, args).await,
+        None if args.follow => follow(&admin, select, &args.common).await,
+        None => search(&admin, select, args).await,
+    }
+}
+
+async fn tell(admin: &Client, message: &str, args: &Args) -> anyhow::Result<()> {
     if let Some(file) = &args.body {
-        let content: Content = admin.get(&format!("{path}/content")).await?;
+        let content = admin.content(message).await?;
         write_body(file, &BASE64_STANDARD.decode(content.body_base64)?)?;
         if file == "-" {
             return Ok(());
         }
     }
-    args.common.output.print(&admin.get(&path).await?, story::tell)
+    args.common.output.print(&admin.story(message).await?, story::tell)
 }
 
-async fn search(admin: &mut Admin, select: Selection, args: &History) -> anyhow::Result<()> {
+async fn search(admin: &Client, select: Selection, args: &Args) -> anyhow::Result<()> {
     let started = Instant::now();
     let mut ask = Search { select, limit: Some(args.limit.into()), after: args.after.clone(), ..Search::default() };
-    let mut page: HistoryPage = admin.post_to("history/search", &ask).await?;
+    let mut page: HistoryPage = admin.search(&ask).await?;
     if let Some(starts_at) = page.history_starts_at.as_ref().filter(|_| args.after.is_none()) {
         warn_of_reach(starts_at);
     }
+    let mut unsearched = page.unsearched;
     while page.messages.is_empty() && page.next.is_some() && started.elapsed() < SEARCH_FOR {
         ask.after = page.next;
-        page = admin.post_to("history/search", &ask).await?;
+        page = admin.search(&ask).await?;
+        unsearched += page.unsearched;
     }
-    args.common.output.print(&json!({"messages": page.messages, "next": page.next}), |_| {
+    warn_of_unsearched(unsearched);
+    args.common.output.print(&json!({"messages": page.messages, "next": page.next, "unsearched": unsearched}), |_| {
         let found = match (&page.messages[..], &page.next) {
+            ([], None) if unsearched > 0 => "None of the messages that could be searched matches.".into(),
             ([], None) => "No message in history matches.".into(),
             ([], Some(_)) => "No message matches so far.".into(),
             (messages, _) => story::list(messages, ask.select.destination.as_deref()),
@@ -162,22 +172,21 @@ async fn search(admin: &mut Admin, select: Selection, args: &History) -> anyhow:
 }
 
 /// Asks every second for the latest messages, and prints those that it has not printed yet.
-async fn follow(mut admin: Admin, select: Selection, common: &Common) -> anyhow::Result<()> {
+async fn follow(admin: &Client, select: Selection, common: &Common) -> anyhow::Result<()> {
     let mut ask = Search { select, limit: Some(1000), oldest_first: true, ..Search::default() };
     ask.select.since.get_or_insert_with(|| "0s".into());
     let mut printed = HashSet::new();
     let mut earliest = None;
     loop {
-        let page: HistoryPage = match admin.post_to("history/search", &ask).await {
+        let page: HistoryPage = match admin.search(&ask).await {
             Ok(page) => page,
             // It outlasts a restart of the operator.
-            Err(error) if error.downcast_ref().is_some_and(|Failure(code, _)| *code == Code::Unreachable) => {
+            Err(error @ CallError::Unreachable(_)) => {
                 eprintln!("error: {}", printable(&error.to_string()));
                 tokio::time::sleep(FOLLOW_INTERVAL).await;
-                admin = common.place.connect().await.unwrap_or(admin);
                 continue;
             }
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
         };
         for message in page.messages.iter().filter(|message| printed.insert((message.accepted_at.clone(), message.id)))
         {

@@ -6,19 +6,28 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use waystation_api::{MessagePage, MessageSummary, PageQuery};
 use waystation_crds::size;
 use waystation_crds::text::{clip, printable};
-use waystation_operator::admin::api::{MessageDetail, MessagePage};
+use waystation_message::Queue;
 
-use super::client::escape;
+use super::args::{Common, Messages};
 use super::output::{brief, fields, or_dash, relative, table};
-use super::{Common, Messages};
 
-const LONGEST_SHOWN: usize = 4096;
+const MAX_BODY_SHOWN: usize = 4096;
 
 pub(super) async fn messages(Messages { id, queue, limit, after, common }: &Messages) -> anyhow::Result<()> {
-    let path = format!("destinations/{}/messages?queue={queue}&limit={limit}&after={after}", escape(id));
-    common.output.print(&common.place.connect().await?.get(&path).await?, |page: &MessagePage| {
+    let wanted = Queue::ALL.into_iter().find(|known| known.label() == queue);
+    let mut query =
+        PageQuery { queue: wanted, after: Some(*after), limit: Some((*limit).into()), ..PageQuery::default() };
+    let admin = common.place.connect().await?;
+    let mut page = admin.messages(id, &query).await?;
+    // A page that has used up its time can be empty.
+    while page.messages.is_empty() && page.next.is_some() {
+        query.after = page.next;
+        page = admin.messages(id, &query).await?;
+    }
+    common.output.print(&page, |page: &MessagePage| {
         if page.messages.is_empty() {
             let others: Vec<_> = page
                 .other_queues
@@ -31,14 +40,15 @@ pub(super) async fn messages(Messages { id, queue, limit, after, common }: &Mess
         let rows = page.messages.iter().map(|message| {
             vec![
                 message.number(),
-                message.id.to_string(),
+                message.address().to_string(),
                 relative(&message.accepted_at),
                 message.attempts.to_string(),
                 or_dash(message.last_status),
-                or_dash(message.next_retry_at.as_deref().map(relative)),
+                next_retry(message),
                 size::format(message.size),
                 brief(&message.path, 30),
-                or_dash(message.excerpt.as_deref().map(|excerpt| brief(excerpt, 50))),
+                // A dead letter that has no answer to show, such as an expired one, shows its reason.
+                or_dash(message.excerpt.as_deref().or(message.reason.as_deref()).map(|text| brief(text, 50))),
             ]
         });
         let more = page.next.map(|next| format!("\n\nThere are more: add --after {next}")).unwrap_or_default();
@@ -46,6 +56,11 @@ pub(super) async fn messages(Messages { id, queue, limit, after, common }: &Mess
             ["SEQUENCE", "MESSAGE", "ACCEPTED", "ATTEMPTS", "STATUS", "NEXT RETRY", "SIZE", "PATH", "RESPONSE"];
         table(&header, rows) + &more
     })
+}
+
+fn next_retry(message: &MessageSummary) -> String {
+    let due = or_dash(message.next_retry_at.as_deref().map(relative));
+    if message.blocks_key { format!("{due}, blocks its key") } else { due }
 }
 
 /// Writes a message's exact body to a file, or for `-` to standard output.
@@ -60,8 +75,7 @@ pub(super) fn write_body(file: &Path, body: &[u8]) -> anyhow::Result<()> {
 }
 
 pub(super) async fn show(id: &str, message: &str, body_to: Option<&Path>, common: &Common) -> anyhow::Result<()> {
-    let path = format!("destinations/{}/messages/{}", escape(id), escape(message));
-    let detail: MessageDetail = common.place.connect().await?.get(&path).await?;
+    let detail = common.place.connect().await?.message(id, message).await?;
     let body = BASE64_STANDARD.decode(&detail.body_base64)?;
     if let Some(file) = body_to {
         write_body(file, &body)?;
@@ -74,6 +88,7 @@ pub(super) async fn show(id: &str, message: &str, body_to: Option<&Path>, common
         let time = |time: &String| format!("{time} ({})", relative(time));
         let about = fields([
             ("Message", Some(message.id.to_string())),
+            ("Address", message.address.map(|address| address.to_string())),
             ("Place", Some(message.place())),
             ("Dead letter", message.reason.clone()),
             ("Accepted", Some(time(&message.accepted_at))),
@@ -94,8 +109,11 @@ pub(super) async fn show(id: &str, message: &str, body_to: Option<&Path>, common
         let shown = match body_to {
             Some(path) => format!(", written to {}", path.display()),
             None => {
-                let lines: String = clip(&text, LONGEST_SHOWN).lines().map(|line| format!("\n  {line}")).collect();
-                format!(":{lines}{}", if text.len() > LONGEST_SHOWN { "\n… use --body FILE for all of it" } else { "" })
+                let lines: String = clip(&text, MAX_BODY_SHOWN).lines().map(|line| format!("\n  {line}")).collect();
+                format!(
+                    ":{lines}{}",
+                    if text.len() > MAX_BODY_SHOWN { "\n… use --body FILE for all of it" } else { "" }
+                )
             }
         };
         format!("{about}\nHeaders:\n{headers}\nBody, {} bytes{shown}", body.len())

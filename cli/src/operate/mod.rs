@@ -1,59 +1,28 @@
 //! The operating commands, which call the admin API.
 
+mod actions;
+mod args;
 mod backup;
-mod client;
+mod connections;
 mod console;
 mod history;
 mod inspect;
-mod mend;
 mod output;
+mod place;
+mod receivers;
 mod resend;
+mod sign_in;
 mod status;
 mod story;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use uuid::Uuid;
-use waystation_crds::timespan;
-use waystation_queue::Queue;
+use clap::Subcommand;
+use waystation_api::Address;
 
-pub(crate) use console::OwnConsole;
-pub(crate) use output::table;
-
-use client::Place;
-use output::Format;
-
-// The flags of every operating command. A doc comment here would become a part of each command's help.
-#[derive(Args)]
-pub(crate) struct Common {
-    #[command(flatten)]
-    place: Place,
-    /// How to print the result
-    #[arg(long, short, value_name = "FORMAT", default_value = "text")]
-    output: Format,
-}
-
-/// A value of `purge --queue`.
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Which {
-    Queue,
-    Retry,
-    Dead,
-    All,
-}
-
-impl Which {
-    fn queues(self) -> &'static [Queue] {
-        match self {
-            Self::Queue => &[Queue::Queue],
-            Self::Retry => &[Queue::Retry],
-            Self::Dead => &[Queue::Dead],
-            Self::All => &Queue::ALL,
-        }
-    }
-}
+use self::args::{Common, Messages, Purge, Replay};
+pub(crate) use self::console::OwnConsole;
+pub(crate) use self::output::{Format, table};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -68,7 +37,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         common: Common,
     },
-    /// See and mend the hub in a browser
+    /// See and fix the hub in a browser
     #[command(after_help = "Examples:\n  waystation console -n waystation\n  waystation console --read-only --no-open")]
     Console(console::Args),
     /// List the messages in one of a destination's queues
@@ -93,17 +62,31 @@ pub(crate) enum Command {
     #[command(
         after_help = "Examples:\n  waystation history --field order=1234 --destination billing\n  waystation history --since 2h --state dead\n  waystation history 0199f3a2-…"
     )]
-    History(history::History),
+    History(history::Args),
     /// Send messages from history to a destination, again or for the first time
     #[command(
         after_help = "Examples:\n  waystation resend billing --since 2026-03-01T10:00:00Z --until 2026-03-01T11:00:00Z\n  waystation resend search --missing --since 1d --dry-run"
     )]
     Resend(resend::Resend),
-    /// Probe a destination now, and make every waiting retry due
-    #[command(after_help = "Example:\n  waystation retry billing")]
+    /// Send a destination one test request, and print its answer
+    #[command(after_help = "Examples:\n  waystation ping billing\n  waystation ping billing --body invoice.json")]
+    Ping(receivers::Ping),
+    /// Have a disabled destination get messages again
+    #[command(after_help = "Example:\n  waystation enable billing")]
+    Enable {
+        /// The destination's id
+        id: String,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Probe a destination now and make every waiting retry due, or make only some due
+    #[command(after_help = "Examples:\n  waystation retry billing\n  waystation retry billing 0199f3a2-…")]
     Retry {
         /// The destination's id
         id: String,
+        /// The ids of the messages, or their addresses (ID@TIME) [default: all]
+        #[arg(value_name = "MESSAGE")]
+        messages: Vec<Address>,
         #[command(flatten)]
         common: Common,
     },
@@ -117,9 +100,9 @@ pub(crate) enum Command {
     Cancel {
         /// The destination's id
         id: String,
-        /// The messages' ids
+        /// The messages' ids, or their addresses (ID@TIME)
         #[arg(required = true, value_name = "MESSAGE")]
-        messages: Vec<Uuid>,
+        messages: Vec<Address>,
         /// Only say what would be cancelled
         #[arg(long)]
         dry_run: bool,
@@ -141,71 +124,6 @@ pub(crate) enum Command {
     Restore(backup::RestoreArgs),
 }
 
-#[derive(Args)]
-pub(crate) struct Messages {
-    /// The destination's id, or _endpoint for held messages
-    id: String,
-    /// The queue to list
-    #[arg(long, default_value = "queue", value_parser = ["queue", "retry", "dead"])]
-    queue: String,
-    /// The most messages to list
-    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=1000))]
-    limit: u16,
-    /// Start after this sequence, as the last page says
-    #[arg(long, value_name = "SEQUENCE", default_value_t = 0)]
-    after: u64,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(Args)]
-#[command(group = ArgGroup::new("selection").required(true).multiple(true))]
-pub(crate) struct Replay {
-    /// The destination's id
-    id: String,
-    /// The ids of the dead letters
-    #[arg(value_name = "MESSAGE", group = "selection", conflicts_with = "all")]
-    messages: Vec<Uuid>,
-    /// Select every dead letter
-    #[arg(long, group = "selection")]
-    all: bool,
-    /// Select those whose last answer had this HTTP status
-    #[arg(long, value_name = "CODE", group = "selection")]
-    status: Option<u16>,
-    /// Select those that became dead letters within this span (2h), or since this RFC 3339 time
-    #[arg(long, value_name = "WHEN", group = "selection", value_parser = since)]
-    since: Option<Duration>,
-    /// Only count what would be replayed
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(Args)]
-pub(crate) struct Purge {
-    /// The destination's id, or _endpoint for held messages
-    id: String,
-    /// The queues to empty
-    #[arg(long, required = true, value_delimiter = ',')]
-    queue: Vec<Which>,
-    /// Do not ask
-    #[arg(long, short)]
-    yes: bool,
-    /// Only count what would be deleted
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    common: Common,
-}
-
-/// Reads `--since`, which is a span or a time, as how long ago that is.
-fn since(text: &str) -> Result<Duration, String> {
-    let Ok(time) = text.parse::<jiff::Timestamp>() else { return timespan::parse(text) };
-    let ago = jiff::Timestamp::now().duration_since(time);
-    if ago.is_negative() { Err("is in the future".into()) } else { Ok(ago.unsigned_abs()) }
-}
-
 impl Command {
     /// Runs the command, and prints its result.
     pub(crate) async fn execute(self) -> anyhow::Result<()> {
@@ -216,10 +134,13 @@ impl Command {
             Self::Show { id, message, body, common } => inspect::show(&id, &message, body.as_deref(), &common).await,
             Self::History(args) => history::history(&args).await,
             Self::Resend(args) => resend::resend(&args).await,
-            Self::Retry { id, common } => mend::retry(&id, &common).await,
-            Self::Replay(args) => mend::replay(&args).await,
-            Self::Cancel { id, messages, dry_run, common } => mend::cancel(&id, messages, dry_run, &common).await,
-            Self::Purge(args) => mend::purge(&args).await,
+            Self::Ping(args) => receivers::ping(&args).await,
+            Self::Enable { id, common } => receivers::enable(&id, &common).await,
+            Self::Retry { id, messages, common } if messages.is_empty() => actions::retry(&id, &common).await,
+            Self::Retry { id, messages, common } => actions::retry_messages(&id, messages, &common).await,
+            Self::Replay(args) => actions::replay(&args).await,
+            Self::Cancel { id, messages, dry_run, common } => actions::cancel(&id, messages, dry_run, &common).await,
+            Self::Purge(args) => actions::purge(&args).await,
             Self::Backup(args) => backup::backup(&args).await,
             Self::Restore(args) => backup::restore(&args).await,
         }

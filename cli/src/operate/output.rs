@@ -6,6 +6,8 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use waystation_crds::text::printable;
 
+use crate::exit::is_broken_pipe;
+
 /// A value of `--output`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Format {
@@ -15,7 +17,18 @@ pub(crate) enum Format {
 
 impl Format {
     /// Prints a value as JSON, or else as the text that `describe` makes of it.
-    pub(super) fn print<T: Serialize>(self, value: &T, describe: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+    ///
+    /// A reader that has left, such as `head`, is no error here. The command goes on to exit with its own verdict.
+    pub(crate) fn print<T: Serialize>(self, value: &T, describe: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+        self.print_while_read(value, describe).or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })
+    }
+
+    /// The same, for a command that ends when its reader leaves.
+    pub(super) fn print_while_read<T: Serialize>(
+        self,
+        value: &T,
+        describe: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
         let text = match self {
             Self::Json => serde_json::to_string_pretty(value)?.chars().map(printable_in_json).collect(),
             Self::Text => describe(value).lines().map(printable).collect::<Vec<_>>().join("\n"),

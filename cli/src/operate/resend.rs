@@ -7,12 +7,10 @@ use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
-use waystation_operator::admin::api::{self, Resent, Selection};
+use waystation_api::{self as api, Address, Client, Resent, Selection};
 
-use super::Common;
-use super::client::Admin;
-use super::history::{Filters, warn_of_reach};
+use super::args::Common;
+use super::history::{Filters, warn_of_reach, warn_of_unsearched};
 use super::output::count;
 use crate::exit::Code;
 
@@ -27,9 +25,9 @@ const WHOLE: u64 = 1000;
 pub(crate) struct Resend {
     /// The destination's id
     id: String,
-    /// The ids of the messages
+    /// The ids of the messages, or their addresses (ID@TIME)
     #[arg(value_name = "MESSAGE", conflicts_with = "all")]
-    messages: Vec<Uuid>,
+    messages: Vec<Address>,
     /// Send every message in history that was routed to it
     #[arg(long)]
     all: bool,
@@ -69,12 +67,15 @@ pub(super) async fn resend(args: &Resend) -> anyhow::Result<()> {
         dry_run: *dry_run,
         after,
     };
-    let total = in_steps(&mut common.place.connect().await?, id, ask).await?;
+    let total = in_steps(&common.place.connect().await?, id, ask).await?;
 
     let mut result = json!({"resent": total.resent});
-    for (name, number) in
-        [("filtered", total.filtered), ("withoutBody", total.without_body), ("unknown", total.unknown)]
-    {
+    for (name, number) in [
+        ("filtered", total.filtered),
+        ("withoutBody", total.without_body),
+        ("unknown", total.unknown),
+        ("unsearched", total.unsearched),
+    ] {
         if number > 0 {
             result[name] = number.into();
         }
@@ -91,6 +92,10 @@ fn report_what_is_left(total: &Resent, args: &Resend) -> anyhow::Result<()> {
     if let Some(starts_at) = &total.history_starts_at {
         warn_of_reach(starts_at);
     }
+    warn_of_unsearched(total.unsearched);
+    if total.resent == 0 && !args.missing && args.messages.is_empty() {
+        eprintln!("note: this sends only what was routed to the destination; for what it never got, add --missing");
+    }
     if total.filtered > 0 {
         eprintln!("warning: left out {} that the present filter does not match", count(total.filtered, "message"));
     }
@@ -105,7 +110,7 @@ fn report_what_is_left(total: &Resent, args: &Resend) -> anyhow::Result<()> {
         if args.missing { eprintln!("warning: {gap}") } else { failures.push(gap) }
     }
     if !total.not_found.is_empty() {
-        let ids: Vec<_> = total.not_found.iter().map(Uuid::to_string).collect();
+        let ids: Vec<_> = total.not_found.iter().map(Address::to_string).collect();
         let cause = if args.missing { "not missing there" } else { "never routed there, which needs --missing" };
         failures.push(format!("not in history, not selected by the flags, or {cause}: {}", ids.join(", ")));
     }
@@ -121,7 +126,7 @@ fn report_what_is_left(total: &Resent, args: &Resend) -> anyhow::Result<()> {
 }
 
 /// The admin API resends for a moment at a time, and says where the next step must start. Returns the sum of the steps.
-async fn in_steps(admin: &mut Admin, id: &str, mut ask: api::Resend) -> anyhow::Result<Resent> {
+async fn in_steps(admin: &Client, id: &str, mut ask: api::Resend) -> anyhow::Result<Resent> {
     let interrupted = interruption()?;
     let style = ProgressStyle::with_template("{spinner} {msg} {wide_bar} {percent}% {elapsed}")?;
     let bar = ProgressBar::new(WHOLE).with_style(style).with_message("Resending").with_finish(ProgressFinish::AndClear);
@@ -129,9 +134,9 @@ async fn in_steps(admin: &mut Admin, id: &str, mut ask: api::Resend) -> anyhow::
     let mut total = Resent::default();
     let mut last_progress = Instant::now();
     loop {
-        let step: Resent = match admin.post(id, "resend", &ask).await {
+        let step: Resent = match admin.resend(id, &ask).await {
             Ok(step) => step,
-            Err(error) if total.next.is_none() => return Err(error),
+            Err(error) if total.next.is_none() => return Err(error.into()),
             Err(error) => return Ok(Resent { stopped_by: Some(format!("{error:#}")), ..total }),
         };
         if step.resent > 0 || !step.queue_full {
@@ -142,6 +147,7 @@ async fn in_steps(admin: &mut Admin, id: &str, mut ask: api::Resend) -> anyhow::
             filtered: total.filtered + step.filtered,
             without_body: total.without_body + step.without_body,
             unknown: total.unknown + step.unknown,
+            unsearched: total.unsearched + step.unsearched,
             not_found: [total.not_found, step.not_found].concat(),
             history_starts_at: step.history_starts_at.or(total.history_starts_at),
             ..step

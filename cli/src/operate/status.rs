@@ -4,41 +4,40 @@ use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write, stdout};
 use std::time::Duration;
 
+use tokio::sync::OnceCell;
+use waystation_api::{
+    CallError, Client, DestinationStatus, EndpointStatus, HistoryStatus, HubStatus, PoolStatus, Problem, Severity,
+    TroubleGroup, answer_words,
+};
 use waystation_crds::resource::{LastFailure, OrphanedQueues};
 use waystation_crds::text::printable;
 use waystation_crds::{DestinationId, size};
-use waystation_operator::admin::api::{
-    DestinationStatus, EndpointStatus, HistoryStatus, HubStatus, PoolStatus, Problem, Severity,
-};
-use waystation_queue::ENDPOINT;
+use waystation_message::ENDPOINT;
 
-use super::Common;
-use super::client::{Admin, refusal};
+use super::args::Common;
 use super::output::{Format, age, brief, fields, or_dash, relative, table};
-use crate::exit::{Code, Failure};
+use crate::exit::Code;
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[2J\x1b[H";
 
 pub(super) async fn status(id: Option<&str>, watch: bool, common: &Common) -> anyhow::Result<()> {
-    let mut admin = None;
+    let admin = OnceCell::new();
+    let text = |status: &HubStatus| describe(status, if id.is_some() { Form::Detail } else { Form::Table });
     loop {
-        let status = fetch(&mut admin, id, common).await;
+        let status = async { fetch(admin.get_or_try_init(|| common.place.connect()).await?, id).await }.await;
         if watch && stdout().is_terminal() && common.output == Format::Text {
             write!(stdout(), "{CLEAR_SCREEN}")?;
         }
         match status {
+            Ok(status) if watch => common.output.print_while_read(&status, text)?,
             Ok(status) => {
-                common
-                    .output
-                    .print(&status, |status| describe(status, if id.is_some() { Form::Detail } else { Form::Table }))?;
-                if !watch {
-                    let degraded = || Code::Partial.because("the hub has problems, which are listed above");
-                    return status.problems.is_empty().then_some(()).ok_or_else(degraded);
-                }
+                common.output.print(&status, text)?;
+                let degraded = || Code::Partial.because("the hub has problems, which are listed above");
+                return status.problems.is_empty().then_some(()).ok_or_else(degraded);
             }
             // A watch outlasts a restart of the operator.
-            Err(error) if watch && error.downcast_ref().is_some_and(|Failure(code, _)| *code == Code::Unreachable) => {
+            Err(error) if watch && Code::of(&error) == Code::Unreachable => {
                 eprintln!("error: {}", printable(&error.to_string()));
             }
             Err(error) => return Err(error),
@@ -47,19 +46,17 @@ pub(super) async fn status(id: Option<&str>, watch: bool, common: &Common) -> an
     }
 }
 
-async fn fetch(kept: &mut Option<Admin>, id: Option<&str>, common: &Common) -> anyhow::Result<HubStatus> {
-    let mut admin = match kept.take() {
-        Some(admin) => admin,
-        None => common.place.connect().await?,
-    };
-    let mut status: HubStatus = admin.get("status").await?;
-    *kept = Some(admin);
+async fn fetch(admin: &Client, id: Option<&str>) -> anyhow::Result<HubStatus> {
+    let mut status = admin.status().await?;
     if let Some(id) = id {
+        if let Some(cause) = status.why_unknown() {
+            return Err(CallError::Unreachable(cause.into()).into());
+        }
         let known =
             status.destinations.iter().map(|d| &*d.id).chain(status.orphaned_queues.iter().map(|orphan| &*orphan.id));
         let is_wanted = |other: &str| DestinationId::new(id).is_ok_and(|id| DestinationId::new(other) == Ok(id));
-        if id != ENDPOINT && !known.clone().any(is_wanted) {
-            return Err(refusal(Problem::unknown_id(id, known)));
+        if (id != ENDPOINT || status.scoped) && !known.clone().any(is_wanted) {
+            return Err(CallError::from(Problem::unknown_id(id, known)).into());
         }
         status.destinations.retain(|destination| is_wanted(&destination.id));
         status.orphaned_queues.retain(|orphan| is_wanted(&orphan.id));
@@ -77,35 +74,45 @@ enum Form {
 }
 
 fn describe(status: &HubStatus, form: Form) -> String {
+    if status.why_unknown().is_some() {
+        return trouble_lines(status);
+    }
     let mut parts = Vec::new();
     match form {
         Form::Detail => parts.extend(status.destinations.iter().map(detail)),
         Form::Table if status.destinations.is_empty() => parts.push("There are no destinations.".into()),
         Form::Table => {
-            let header = ["ID", "STATE", "QUEUED", "RETRYING", "DEAD", "OLDEST", "OWNER", "NEXT PROBE", "LAST FAILURE"];
-            parts.push(table(&header, status.destinations.iter().map(row)));
-            parts.push(status.destinations.iter().filter_map(condition_line).collect());
+            let header = [
+                "ID",
+                "STATE",
+                "QUEUED",
+                "RETRYING",
+                "DEAD",
+                "OLDEST",
+                "TROUBLE",
+                "OWNER",
+                "NEXT PROBE",
+                "LAST FAILURE",
+            ];
+            let mut destinations = Vec::from_iter(&status.destinations);
+            destinations.sort_by_key(|destination| destination.urgency());
+            parts.push(table(&header, destinations.into_iter().map(row)));
         }
     }
-    parts.push(
-        endpoint_line(&status.endpoint_queue)
-            + &pool_line(status.pool)
-            + &status.history.as_ref().map(history_line).unwrap_or_default()
-            + &pods_line(status),
-    );
+    if !status.scoped {
+        parts.push(
+            endpoint_line(&status.endpoint_queue)
+                + &pool_line(status.pool)
+                + &status.history.as_ref().map(history_line).unwrap_or_default()
+                + &pods_line(status),
+        );
+    }
     if !status.orphaned_queues.is_empty() {
         let header = ["ID", "NAMESPACE", "QUEUED", "RETRYING", "DEAD"];
         parts.push(format!("Orphaned queues:\n{}", table(&header, status.orphaned_queues.iter().map(orphan_row))));
     }
     parts.push(trouble_lines(status));
     parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
-}
-
-/// A destination's condition, if it says more than that all is well.
-fn condition_line(destination: &DestinationStatus) -> Option<String> {
-    let DestinationStatus { id, ready, reason, message, blocked_by, blocked_keys, .. } = destination;
-    let is_noteworthy = !ready || blocked_by.is_some() || *blocked_keys > 0;
-    is_noteworthy.then(|| format!("{id}: {reason}: {}\n", printable(message)))
 }
 
 fn endpoint_line(endpoint: &EndpointStatus) -> String {
@@ -143,10 +150,7 @@ fn history_line(history: &HistoryStatus) -> String {
 fn pods_line(status: &HubStatus) -> String {
     let mut counts = BTreeMap::new();
     for pod in &status.pods {
-        let version = match &pod.version {
-            Some(version) => format!("{}, level {}", printable(version), pod.level),
-            None => "the first release, level 1".into(),
-        };
+        let version = printable(&pod.version);
         *counts.entry(format!("{} ({version})", pod.role.label())).or_insert(0) += 1;
     }
     let groups: Vec<_> = counts.iter().rev().map(|(group, count)| format!("{count} {group}")).collect();
@@ -157,8 +161,8 @@ fn trouble_lines(status: &HubStatus) -> String {
     let mut lines: String =
         status.problems.iter().map(|problem| format!("Problem: {}\n", printable(problem))).collect();
     for (severity, label) in [(Severity::Warning, "Warning"), (Severity::Note, "Note")] {
-        for trouble in status.troubles.iter().filter(|trouble| trouble.severity == severity) {
-            lines += &format!("{label}: {}\n", printable(&trouble.to_string()));
+        for group in TroubleGroup::all(status.troubles.iter().filter(|trouble| trouble.severity == severity)) {
+            lines += &format!("{label}: {}\n", printable(&group.to_string()));
         }
     }
     lines
@@ -180,8 +184,7 @@ fn state(destination: &DestinationStatus) -> String {
 }
 
 fn failure(LastFailure { time, status, message, .. }: &LastFailure) -> String {
-    let status = status.map(|status| format!("{status} ")).filter(|status| !message.starts_with(status));
-    format!("{}: {}{message}", relative(time), status.unwrap_or_default())
+    format!("{}: {}", relative(time), answer_words(*status, message))
 }
 
 fn row(destination: &DestinationStatus) -> Vec<String> {
@@ -192,6 +195,7 @@ fn row(destination: &DestinationStatus) -> Vec<String> {
         length(destination.retrying),
         length(destination.dead_letters),
         or_dash(destination.oldest_age_seconds.map(age)),
+        or_dash(destination.troubles.first()),
         or_dash(destination.owner.as_ref()),
         or_dash(destination.next_probe.as_deref().map(relative)),
         or_dash(destination.last_failure.as_ref().map(|last| brief(&failure(last), 70))),

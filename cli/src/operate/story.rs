@@ -1,7 +1,7 @@
 //! Stories from history, as text.
 
+use waystation_api::{AttemptStory, CopyEvent, CopyStory, Story};
 use waystation_crds::DestinationId;
-use waystation_operator::admin::api::{AttemptStory, CopyEvent, CopyStory, Story};
 
 use super::output::{brief, count, fields, or_dash, relative, table};
 
@@ -31,8 +31,12 @@ fn state(copy: &CopyStory) -> String {
 pub(super) fn list(stories: &[Story], destination: Option<&str>) -> String {
     let mut rows = Vec::new();
     for story in stories {
-        let about =
-            [story.accepted_at.clone(), story.id.to_string(), or_dash(story.sender.as_ref()), brief(&story.path, 30)];
+        let about = [
+            story.accepted_at.clone(),
+            story.address().to_string(),
+            or_dash(story.sender.as_ref()),
+            brief(&story.path, 30),
+        ];
         let copies = copies(story, destination);
         if copies.is_empty() {
             rows.push(
@@ -62,7 +66,7 @@ pub(super) fn line(story: &Story, destination: Option<&str>) -> String {
     let states: Vec<_> =
         copies(story, destination).iter().map(|copy| format!("{}: {}", copy.id, state(copy))).collect();
     let outcome = if states.is_empty() { without_copy(story, destination).into() } else { states.join(", ") };
-    format!("{}  {}  {}  {}  {outcome}", story.accepted_at, story.id, or_dash(story.sender.as_ref()), story.path)
+    format!("{}  {}  {}  {}  {outcome}", story.accepted_at, story.address(), or_dash(story.sender.as_ref()), story.path)
 }
 
 /// The whole story of one message.
@@ -72,6 +76,7 @@ pub(super) fn tell(story: &Story) -> String {
     let is_whole = !story.partial;
     let mut about = vec![
         ("Message", Some(story.id.to_string())),
+        ("Address", story.address.map(|address| address.to_string())),
         ("Accepted", Some(time(&story.accepted_at))),
         ("Result", Some(result(story))),
         ("Left out", story.shortened.then(|| "some older attempts or repeats, since there are too many".into())),
@@ -83,6 +88,9 @@ pub(super) fn tell(story: &Story) -> String {
     ];
     about.extend(story.fields.iter().map(|(name, value)| ("Field", Some(format!("{name}={value}")))));
     about.extend(story.repeated_at.iter().map(|repeat| ("Posted again", Some(time(repeat)))));
+    about.extend(
+        story.other_uses.iter().map(|address| ("Same id", Some(format!("{address}, which is another message")))),
+    );
     for skipped in &story.skipped {
         let cause =
             skipped.detail.as_ref().map_or("it has had this key".into(), |error| format!("its filter failed: {error}"));
@@ -128,6 +136,8 @@ fn attempt_row(attempt: &AttemptStory) -> Vec<String> {
 }
 
 fn event_row(event: &CopyEvent) -> Vec<String> {
-    let detail = event.reason.clone().or(event.new_id.map(|id| format!("as {id}"))).unwrap_or_default();
+    let new_id = event.new_id.map(|id| format!("as {id}"));
+    let parts = [event.reason.clone(), new_id, event.user.as_ref().map(|user| format!("by {user}"))];
+    let detail = Vec::from_iter(parts.into_iter().flatten()).join(", ");
     vec![event.time.clone(), event.event.clone(), "-".into(), "-".into(), detail]
 }

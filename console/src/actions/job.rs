@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
+use waystation_api::Client;
 
 use super::request::{Action, Change};
-use super::steps::{Mode, Next, Step};
-use crate::admin::Admin;
+use super::steps::{Mode, Next, StepResult};
 
 /// How long a count may be confirmed. After that it says too little about the queue.
 const COUNT_LASTS: Duration = Duration::from_mins(10);
@@ -37,12 +37,12 @@ pub(crate) enum Stage {
 #[derive(Clone)]
 pub(crate) struct Progress {
     pub action: Action,
+    /// The address of the page that it was started from.
+    pub back: String,
     pub stage: Stage,
     /// How often it has been started. A confirmation carries this number, and so works only once.
     pub starts: u32,
     pub counted: u64,
-    /// By how many messages a queue had grown when its purge was first confirmed. The purge has then asked again.
-    pub grown_by: Option<u64>,
     pub done: u64,
     pub fraction: Option<f64>,
     /// How many messages are left out, for each reason.
@@ -58,13 +58,13 @@ pub(crate) struct Progress {
 pub(crate) struct Job(Arc<Mutex<Progress>>);
 
 impl Job {
-    pub(crate) fn new(action: Action) -> Self {
+    pub(crate) fn new(action: Action, back: String) -> Self {
         Self(Arc::new(Mutex::new(Progress {
             action,
+            back,
             stage: Stage::Counting,
             starts: 0,
             counted: 0,
-            grown_by: None,
             done: 0,
             fraction: None,
             left_out: BTreeMap::new(),
@@ -86,7 +86,7 @@ impl Job {
     }
 
     /// Counts what the action would do, and changes nothing.
-    pub(crate) async fn count(self, admin: Admin) {
+    pub(crate) async fn count(self, admin: Client) {
         let mut action = self.0.lock().action.clone();
         if let Err(failure) = action.fix_range(&admin).await {
             self.0.lock().stage = Stage::Abandoned(failure.to_string());
@@ -109,7 +109,7 @@ impl Job {
     }
 
     /// Starts or resumes the action and returns its work, unless this confirmation has been used or comes too late.
-    pub(crate) fn confirm(&self, starts: u32, admin: Admin) -> Option<impl Future<Output = ()> + use<>> {
+    pub(crate) fn confirm(&self, starts: u32, admin: Client) -> Option<impl Future<Output = ()> + use<>> {
         let mut progress = self.0.lock();
         progress.expire();
         if starts != progress.starts
@@ -126,11 +126,7 @@ impl Job {
         progress.stage = Stage::Running;
         let mut action = progress.action.clone();
         let job = self.clone();
-        let must_count_again = matches!(action.change, Change::Purge(_)) && progress.grown_by.is_none();
         Some(async move {
-            if must_count_again && !job.count_still_holds(&admin, &mut action).await {
-                return;
-            }
             let outcome = job.run(&admin, &mut action, Mode::Do).await;
             let mut progress = job.0.lock();
             progress.stage = match outcome {
@@ -139,24 +135,6 @@ impl Job {
             };
             progress.action = action;
         })
-    }
-
-    /// A purge empties its queue, so it must ask again if that now holds more than the reader has agreed to delete.
-    /// It asks only once more, or a queue that keeps growing could never be purged.
-    async fn count_still_holds(&self, admin: &Admin, action: &mut Action) -> bool {
-        let count = action.step(admin, Mode::Count).await;
-        let mut progress = self.0.lock();
-        match count {
-            Ok(step) if step.messages <= progress.counted => return true,
-            Ok(step) => {
-                progress.grown_by = Some(step.messages - progress.counted);
-                progress.counted = step.messages;
-                progress.counted_at = Instant::now();
-                progress.stage = Stage::Counted;
-            }
-            Err(failure) => progress.stage = Stage::Abandoned(failure.to_string()),
-        }
-        false
     }
 
     /// Calls the action off, or ends it after the step that is under way.
@@ -169,7 +147,7 @@ impl Job {
     }
 
     /// Takes steps until there is none left. The error says why it has ended sooner.
-    async fn run(&self, admin: &Admin, action: &mut Action, mode: Mode) -> Result<(), String> {
+    async fn run(&self, admin: &Client, action: &mut Action, mode: Mode) -> Result<(), String> {
         loop {
             if self.0.lock().should_stop {
                 return Err("it was stopped on request".into());
@@ -187,7 +165,7 @@ impl Job {
 }
 
 impl Progress {
-    fn add(&mut self, step: &Step, mode: Mode) {
+    fn add(&mut self, step: &StepResult, mode: Mode) {
         match mode {
             Mode::Count => self.counted += step.messages,
             Mode::Do => self.done += step.messages,
@@ -210,18 +188,18 @@ impl Progress {
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
-    use waystation_operator::admin::api::Replay;
-    use waystation_queue::Queue;
+    use waystation_api::Replay;
+    use waystation_message::Queue;
 
     use super::*;
     use crate::admin::tests::{Scripted, scripted};
 
     /// A replay that has counted three dead letters, up to the sequence 9.
-    async fn counted_replay(later_answers: &[Value]) -> (Job, Admin, Arc<Scripted>) {
+    async fn counted_replay(later_answers: &[Value]) -> (Job, Client, Arc<Scripted>) {
         let count = [json!({"replayed": 2, "next": 5, "until": 9}), json!({"replayed": 1, "until": 9})];
         let (admin, hub) = scripted(&[&count, later_answers].concat());
         let replay = Replay { status: Some(500), ..Replay::default() };
-        let job = Job::new(Action { destination: "billing".into(), change: Change::Replay(replay) });
+        let job = Job::new(Action { destination: "billing".into(), change: Change::Replay(replay) }, String::new());
         job.clone().count(admin.clone()).await;
         assert_eq!((job.progress().stage, job.progress().counted), (Stage::Counted, 3));
         (job, admin, hub)
@@ -247,26 +225,29 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_purge_asks_again_if_its_queue_has_grown_and_deletes_nothing_if_it_cannot_tell() {
-        let purge = async |later_answers: &[Value]| {
-            let (admin, hub) = scripted(&[&[json!({"purged": 2})], later_answers].concat());
-            let job = Job::new(Action { destination: "billing".into(), change: Change::Purge(Queue::Dead) });
-            job.clone().count(admin.clone()).await;
-            job.confirm(0, admin.clone()).unwrap().await;
-            (job, admin, hub)
-        };
-        let deletions = |hub: &Scripted| hub.requests.lock().iter().filter(|step| step["dryRun"] == false).count();
+    async fn a_purge_deletes_up_to_the_end_that_it_has_counted() {
+        let (admin, hub) = scripted(&[json!({"purged": 2, "end": "counted"}), json!({"purged": 2, "end": "counted"})]);
+        let job =
+            Job::new(Action { destination: "billing".into(), change: Change::Purge(Queue::Dead, None) }, String::new());
+        job.clone().count(admin.clone()).await;
+        job.confirm(0, admin).unwrap().await;
+        assert_eq!((job.progress().stage, job.progress().done), (Stage::Done, 2));
+        let steps: Vec<_> = hub.requests.lock().iter().map(|step| json!([step["dryRun"], step["end"]])).collect();
+        assert_eq!(json!(steps), json!([[true, null], [false, "counted"]]));
+    }
 
-        let (job, admin, hub) = purge(&[json!({"purged": 5}), json!({"purged": 6})]).await;
-        let progress = job.progress();
-        assert_eq!((progress.stage, progress.counted, progress.grown_by), (Stage::Counted, 5, Some(3)));
-        assert_eq!(deletions(&hub), 0);
-        assert!(job.confirm(0, admin.clone()).is_none());
-        job.confirm(1, admin).unwrap().await;
-        assert_eq!((job.progress().stage, job.progress().done, deletions(&hub)), (Stage::Done, 6, 1));
+    #[tokio::test]
+    async fn a_resend_until_tomorrow_ends_where_it_was_counted() {
+        let counted_at = "2026-03-01T10:00:00.000Z";
+        let (admin, _) = scripted(&[json!({"messages": [], "asOf": counted_at})]);
+        let mut resend = waystation_api::Resend::default();
+        resend.select.until = Some("2026-03-02".into());
+        let mut action = Action { destination: "billing".into(), change: Change::Resend(resend.into()) };
 
-        let (job, _, hub) = purge(&[Value::Null]).await;
-        assert_eq!((job.progress().stage, deletions(&hub)), (Stage::Abandoned("gone".into()), 0));
+        action.fix_range(&admin).await.unwrap();
+
+        let Change::Resend(resend) = action.change else { unreachable!() };
+        assert_eq!(resend.select.until.unwrap(), counted_at);
     }
 
     #[tokio::test(start_paused = true)]

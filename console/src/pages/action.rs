@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Form;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
+use http::{HeaderMap, header};
 use maud::{Markup, html};
 use serde::Deserialize;
-use waystation_operator::admin::api::{Resend, Selection};
-use waystation_queue::Queue;
+use waystation_api::{CallError, Resend, Selection, answer_words};
+use waystation_message::Queue;
 
 use crate::actions::{Action, Change, Job, Progress, Stage};
-use crate::admin::Failure;
 use crate::state::Console;
 use crate::view::format::{count, in_utc, number, sentence, text};
 use crate::view::frame::Page;
@@ -25,13 +25,27 @@ const WHILE_BUSY: Duration = Duration::from_millis(500);
 
 pub(crate) async fn create(
     State(console): State<Arc<Console>>,
-    Form(fields): Form<Vec<(String, String)>>,
-) -> Result<Redirect, Failure> {
-    let job = Job::new(Action::from_form(&fields)?);
+    Query(of_button): Query<Vec<(String, String)>>,
+    request: HeaderMap,
+    Form(of_form): Form<Vec<(String, String)>>,
+) -> Result<Redirect, Page> {
+    let action = Action::from_form(&[of_button, of_form].concat())?;
+    let back = came_from(&request).unwrap_or_else(|| Link::destination(&action.destination).to_string());
+    let job = Job::new(action, back);
     let id = console.jobs.add_sparing(job.clone(), Job::is_busy);
-    let id = id.ok_or_else(|| Failure::Refused("too many actions are under way; wait for one to end".into()))?;
-    start(job.count(console.admin.clone())).await;
+    let id = id.ok_or_else(|| CallError::Refused("too many actions are under way; wait for one to end".into()))?;
+    start(job.count(console.patient_admin.clone())).await;
     Ok(page_of(&id))
+}
+
+/// The view that a request was sent from, with its tab and its filter, if that is worth going back to.
+fn came_from(request: &HeaderMap) -> Option<String> {
+    let referrer: http::Uri = request.get(header::REFERER)?.to_str().ok()?.parse().ok()?;
+    match referrer.path() {
+        "/destination" => Some(format!("{}#queues", referrer.path_and_query()?)),
+        "/message" => Some(referrer.path_and_query()?.to_string()),
+        _ => None,
+    }
 }
 
 #[derive(Deserialize)]
@@ -43,16 +57,19 @@ pub(crate) async fn confirm(
     State(console): State<Arc<Console>>,
     Path(id): Path<String>,
     Form(confirmation): Form<Confirmation>,
-) -> Result<Redirect, Failure> {
-    if let Some(work) = find(&console, &id)?.confirm(confirmation.starts, console.admin.clone()) {
+) -> Result<Redirect, Page> {
+    if let Some(work) = find(&console, &id)?.confirm(confirmation.starts, console.patient_admin.clone()) {
         start(work).await;
     }
     Ok(page_of(&id))
 }
 
-pub(crate) async fn stop(State(console): State<Arc<Console>>, Path(id): Path<String>) -> Result<Redirect, Failure> {
-    find(&console, &id)?.stop();
-    Ok(page_of(&id))
+pub(crate) async fn stop(State(console): State<Arc<Console>>, Path(id): Path<String>) -> Result<Redirect, Page> {
+    let job = find(&console, &id)?;
+    let Progress { stage, starts, back, .. } = job.progress();
+    job.stop();
+    // There is nothing to see of an action that was never confirmed.
+    Ok(if starts == 0 && stage == Stage::Counted { Redirect::to(&back) } else { page_of(&id) })
 }
 
 /// The work goes on by itself, whether or not the browser stays.
@@ -60,8 +77,37 @@ async fn start(work: impl Future<Output = ()> + Send + 'static) {
     _ = tokio::time::timeout(QUICK, tokio::spawn(work)).await;
 }
 
-fn find(console: &Console, id: &str) -> Result<Job, Failure> {
-    console.jobs.get(id).ok_or_else(|| Failure::NotFound("the console no longer remembers that action".into()))
+fn find(console: &Console, id: &str) -> Result<Job, CallError> {
+    console.jobs.get(id).ok_or_else(|| CallError::NotFound("the console no longer remembers that action".into()))
+}
+
+/// Whether this console is replaying a destination's dead letters.
+pub(super) fn is_replaying(console: &Console, destination: &str) -> bool {
+    console.jobs.all().iter().map(|(_, job)| job.progress()).any(|Progress { action, stage, .. }| {
+        stage == Stage::Running && action.destination == destination && matches!(action.change, Change::Replay(_))
+    })
+}
+
+/// Links to the actions that run or can go on, of one destination or of all.
+pub(super) fn under_way(console: &Console, destination: Option<&str>) -> Markup {
+    let mut jobs = Vec::from_iter(console.jobs.all().into_iter().map(|(id, job)| (id, job.progress())));
+    jobs.retain(|(_, progress)| {
+        matches!(progress.stage, Stage::Running | Stage::Stopped { can_resume: true, .. })
+            && destination.is_none_or(|id| id == progress.action.destination)
+    });
+    html! {
+        @if !jobs.is_empty() {
+            section.card #under-way { ul.concerns {
+                @for (id, progress) in &jobs {
+                    li data-key=(id) {
+                        (badge(Tone::Neutral, if progress.stage == Stage::Running { "Running" } else { "Stopped" }))
+                        p { (words(&progress.action.change).ongoing) " " (about(progress, progress.counted)) ": " (number(progress.done)) " done." }
+                        a.more href={ "/actions/" (id) } { "See its progress" }
+                    }
+                }
+            } }
+        }
+    }
 }
 
 fn page_of(id: &str) -> Redirect {
@@ -73,6 +119,7 @@ struct Words {
     verb: &'static str,
     ongoing: &'static str,
     past: &'static str,
+    /// It is empty for an action on the destination itself.
     noun: &'static str,
     preposition: &'static str,
     effect: &'static str,
@@ -89,6 +136,28 @@ fn words(change: &Change) -> Words {
             "rejected message",
             "Every waiting retry becomes due, and a receiver that is offline is probed now.",
         ),
+        Change::RetrySome(_) => of(
+            "Retry",
+            "Retrying",
+            "Retrying",
+            "rejected message",
+            "Only these become due. The others keep their times.",
+        ),
+        Change::Ping(_) => of(
+            "Ping",
+            "Pinging",
+            "Pinged",
+            "",
+            "One test request is sent, with the destination's template, credentials and signature. \
+             It is marked with Waystation-Ping: true, and nothing is stored.",
+        ),
+        Change::Enable => of(
+            "Enable",
+            "Enabling",
+            "Enabled",
+            "",
+            "What is queued is sent, and new messages are taken again. Afterwards, resend what it is missing.",
+        ),
         Change::Replay(_) => to(
             "Replay",
             "Replaying",
@@ -103,13 +172,19 @@ fn words(change: &Change) -> Words {
             "waiting message",
             "Each becomes a dead letter, or is dropped if the hub keeps none. That frees its ordering key.",
         ),
-        Change::Purge(queue) => {
+        Change::Purge(queue, _) => {
             let noun = match queue {
                 Queue::Queue => "queued message",
                 Queue::Retry => "retrying message",
                 Queue::Dead => "dead letter",
             };
-            of("Delete", "Deleting", "Deleted", noun, "This empties the queue. It cannot be undone.")
+            of(
+                "Delete",
+                "Deleting",
+                "Deleted",
+                noun,
+                "Messages that have come since the count stay. It cannot be undone.",
+            )
         }
         Change::Resend(resend) if resend.missing => to(
             "Send",
@@ -129,23 +204,69 @@ fn words(change: &Change) -> Words {
     }
 }
 
-pub(crate) async fn show(State(console): State<Arc<Console>>, Path(id): Path<String>) -> Result<Page, Failure> {
-    let job = find(&console, &id)?;
+/// So many of the messages that an action is about, and their destination.
+fn about(Progress { action, .. }: &Progress, messages: u64) -> String {
+    let words = words(&action.change);
+    if words.noun.is_empty() {
+        return text(&action.destination).to_string();
+    }
+    format!("{} {} {}", count(messages, words.noun), words.preposition, text(&action.destination))
+}
+
+/// An action's badge and title.
+fn headline(progress: &Progress, words: &Words) -> (Option<(Tone, &'static str)>, String) {
+    let Progress { action, counted, done, .. } = progress;
+    let about = |messages: &u64| about(progress, *messages);
+    let is_retry = matches!(action.change, Change::Retry);
+    let destination = text(&action.destination);
+    match progress.stage {
+        Stage::Counting => (None, format!("Counting: {} so far", about(counted))),
+        Stage::Counted if *counted == 0 => (None, format!("Probe {destination} now?")),
+        Stage::Counted => (None, format!("{} {}?", words.verb, about(counted))),
+        Stage::Abandoned(_) => (None, "Nothing was changed".into()),
+        Stage::Running => (None, format!("{} {}", words.ongoing, about(counted))),
+        Stage::Stopped { .. } if words.noun.is_empty() => {
+            (Some((Tone::Warning, "Stopped")), format!("{} {destination}", words.ongoing))
+        }
+        Stage::Stopped { .. } => (Some((Tone::Warning, "Stopped")), format!("{} of {}", number(*done), about(counted))),
+        Stage::Done if let Change::Ping(Some(pinged)) = &action.change => {
+            let state = if pinged.is_success() { (Tone::Good, "Success") } else { (Tone::Bad, "Failed") };
+            (Some(state), format!("Pinged {destination}"))
+        }
+        Stage::Done if *done == 0 && is_retry => (Some((Tone::Neutral, "Started")), format!("Probing {destination}")),
+        Stage::Done if *done == 0 => (Some((Tone::Warning, "No effect")), "Nothing was changed".into()),
+        Stage::Done => {
+            let state = match done < counted {
+                _ if is_retry => (Tone::Neutral, "Started"),
+                true => (Tone::Warning, "Partly done"),
+                false if matches!(action.change, Change::RetrySome(_)) => (Tone::Neutral, "Started"),
+                false => (Tone::Good, "Done"),
+            };
+            (Some(state), format!("{} {}", words.past, about(done)))
+        }
+    }
+}
+
+/// The page of an action that the console does not have. It is no error, so that it replaces a page of progress.
+fn forgotten() -> Page {
+    let title = "The console no longer has this action";
+    let content = html! {
+        section.card.blank {
+            h1 role="status" { (title) }
+            p { "It has been restarted, or has had many actions since. This one is not running." }
+            p { "If it was confirmed, a part of it may be done. Look at the queues before you start again." }
+            p { a href="/" { "Go to the overview" } }
+        }
+    };
+    Page::new(title, content)
+}
+
+pub(crate) async fn show(State(console): State<Arc<Console>>, Path(id): Path<String>) -> Page {
+    let Some(job) = console.jobs.get(&id) else { return forgotten() };
     let progress = job.progress();
     let Progress { action, stage, .. } = &progress;
     let words = words(&action.change);
-    let about =
-        |messages| format!("{} {} {}", count(messages, words.noun), words.preposition, text(&action.destination));
-    let (state, title) = match stage {
-        Stage::Counting => (None, format!("Counting: {} so far", about(progress.counted))),
-        Stage::Counted => (None, format!("{} {}?", words.verb, about(progress.counted))),
-        Stage::Abandoned(_) => (None, "Nothing was changed".into()),
-        Stage::Running => (None, format!("{} {}", words.ongoing, about(progress.counted))),
-        Stage::Stopped { .. } => {
-            (Some((Tone::Warning, "Stopped")), format!("{} of {}", number(progress.done), about(progress.counted)))
-        }
-        Stage::Done => (Some((Tone::Good, "Done")), format!("{} {}", words.past, about(progress.done))),
-    };
+    let (state, title) = headline(&progress, &words);
     let content = html! {
         section.card.blank {
             h1 role="status" { @if let Some((tone, label)) = state { (badge(tone, label)) } (title) }
@@ -162,7 +283,7 @@ pub(crate) async fn show(State(console): State<Arc<Console>>, Path(id): Path<Str
         }
     };
     let is_busy = matches!(stage, Stage::Counting | Stage::Running);
-    Ok(Page::new(title, content).refreshed(is_busy.then_some(WHILE_BUSY)))
+    Page::new(title, content).refreshed(is_busy.then_some(WHILE_BUSY))
 }
 
 fn explanation(progress: &Progress, words: &Words) -> Markup {
@@ -172,16 +293,14 @@ fn explanation(progress: &Progress, words: &Words) -> Markup {
                 progress aria-label="Counted" max="1" value=[progress.fraction] {}
                 p.muted { "Nothing is changed until you confirm." }
             }
-            Stage::Counted => {
-                @if let Some(more) = progress.grown_by {
-                    p {
-                        (badge(Tone::Warning, "Not deleted")) " The queue has grown by " (count(more, "message"))
-                        " since the count. If you confirm again, all that it holds by then is deleted."
-                    }
+            Stage::Counted if progress.counted == 0 => p { "No message waits for a retry. One request is sent now, to see whether the receiver is back." },
+            Stage::Counted => p { (words.effect) },
+            Stage::Abandoned(cause) => {
+                p { (sentence(cause)) }
+                @if matches!(&progress.action.change, Change::Resend(resend) if !resend.missing && resend.messages.is_empty()) {
+                    p { "This counts only what was routed to the destination. For a new one, go back and choose " em { "What it is missing" } "." }
                 }
-                p { (words.effect) }
             }
-            Stage::Abandoned(cause) => p { (sentence(cause)) },
             Stage::Running => {
                 progress aria-label="Done" max=(progress.counted.max(1)) value=(progress.done) {}
                 p.muted {
@@ -200,9 +319,20 @@ fn explanation(progress: &Progress, words: &Words) -> Markup {
                     p.muted { "The last step may have taken effect. Look at the queues before you start again." }
                 }
             }
+            Stage::Done if let Change::Ping(Some(pinged)) = &progress.action.change => {
+                p { "It took " (number(pinged.millis)) " ms." }
+                samp { (text(&answer_words(pinged.status, &pinged.excerpt))) }
+            }
+            Stage::Done if matches!(progress.action.change, Change::Enable) => {
+                @if progress.done == 0 {
+                    p { "It was not disabled." }
+                } @else {
+                    p { "To send what was dropped meanwhile, choose " em { "Resend" } " on its page, and then " em { "What it is missing" } "." }
+                }
+            }
             Stage::Done => {
                 @if progress.done != progress.counted { p { "The count was " (number(progress.counted)) "." } }
-                @if !matches!(progress.action.change, Change::Cancel(_) | Change::Purge(_)) {
+                @if !matches!(progress.action.change, Change::Cancel(_) | Change::Purge(..)) {
                     p { "The destination's page shows how the deliveries go." }
                 }
             }
@@ -213,9 +343,12 @@ fn explanation(progress: &Progress, words: &Words) -> Markup {
 /// What narrows the action, so that the reader confirms what they meant.
 fn selection(change: &Change) -> Markup {
     let facts = match change {
-        Change::Replay(replay) => Vec::from_iter(replay.status.map(|status| ("Last status", status.to_string()))),
+        Change::Replay(replay) => {
+            let status = replay.status.map(|status| ("Last status", status.to_string()));
+            status.into_iter().chain(replay.contains.clone().map(|text| ("Id, path or answer has", text))).collect()
+        }
         Change::Resend(resend) => facts_of(resend),
-        Change::Retry | Change::Cancel(_) | Change::Purge(_) => Vec::new(),
+        _ => Vec::new(),
     };
     html! { @if !facts.is_empty() { dl.facts { @for (name, value) in facts { dt { (name) } dd { (text(&value)) } } } } }
 }
@@ -252,8 +385,10 @@ fn facts_of(resend: &Resend) -> Vec<(&'static str, String)> {
 
 /// The page changes by itself, so a confirmation never takes the place of a button that is about to be pressed.
 fn buttons(id: &str, progress: &Progress, words: &Words) -> Markup {
-    let destination = &progress.action.destination;
-    let is_destructive = matches!(progress.action.change, Change::Purge(_));
+    let back = if progress.back.starts_with("/message") { "Back to the message" } else { "Back to the destination" };
+    // Beside a button that cancels messages, the usual word would be misread.
+    let call_off = if matches!(progress.action.change, Change::Cancel(_)) { "Keep them" } else { "Cancel" };
+    let is_destructive = matches!(progress.action.change, Change::Purge(..));
     let confirm = |label: &str| {
         html! {
             form.last data-key="confirm" method="post" action={ "/actions/" (id) "/confirm" } {
@@ -267,9 +402,14 @@ fn buttons(id: &str, progress: &Progress, words: &Words) -> Markup {
             @if matches!(progress.stage, Stage::Counting | Stage::Running) {
                 form data-key="stop" method="post" action={ "/actions/" (id) "/stop" } { button { "Stop" } }
             }
-            a.button href=(Link::destination(destination)) { "Back to the destination" }
+            @if progress.stage == Stage::Counted {
+                form data-key="call-off" method="post" action={ "/actions/" (id) "/stop" } { button { (call_off) } }
+            } @else {
+                a.button href=(progress.back) { (back) }
+            }
             @match progress.stage {
                 Stage::Counted if progress.counted == 0 => (confirm("Probe now")),
+                Stage::Counted if words.noun.is_empty() => (confirm(words.verb)),
                 Stage::Counted => (confirm(&format!("{} {}", words.verb, count(progress.counted, words.noun)))),
                 Stage::Stopped { can_resume: true, .. } => (confirm("Go on")),
                 _ => {},

@@ -3,26 +3,33 @@
 use std::sync::Arc;
 
 use axum::extract::{Query, State as Shared};
+use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use serde::Deserialize;
+use waystation_api::{
+    Action, CallError, ChartQuery, ChartSpan, DestinationDetail, DestinationStatus, Problem, Right, Severity, Trouble,
+    TroubleGroup,
+};
 use waystation_crds::DestinationId;
+use waystation_crds::resource::OnGiveup;
 use waystation_crds::resource::State;
-use waystation_operator::admin::api::{Chart, ChartSpan, DestinationDetail, DestinationStatus, Problem, Severity};
-use waystation_queue::ENDPOINT;
+use waystation_message::ENDPOINT;
 
+use super::action::under_way;
 use super::attention::{self, Naming};
 use super::queue_list::{self, Holder, Selection};
-use crate::admin::{Failure, destination_path, optional};
+use crate::admin::optional;
+use crate::offers::Offers;
 use crate::state::Console;
 use crate::view::body::printable_lines;
 use crate::view::chart::charts;
 use crate::view::format::{relative, sentence, text};
 use crate::view::frame::{LIVE, Page, Section};
 use crate::view::link::Link;
-use crate::view::parts::{Tone, action, action_button, badge, failed_messages, failure_words, state_of};
+use crate::view::parts::{Tone, action, action_button, badge, failed_messages, failure_words, health};
 
 /// The most entries that are listed of each half of a filter. The spec below it has them all.
-const MOST_RULES: usize = 10;
+const MAX_RULES: usize = 10;
 
 #[derive(Deserialize)]
 pub(crate) struct View {
@@ -35,56 +42,79 @@ pub(crate) async fn show(
     Shared(console): Shared<Arc<Console>>,
     Query(view): Query<View>,
     Query(selection): Query<Selection>,
-) -> Result<Page, Failure> {
-    let status = console.admin.status().await?;
+) -> Result<Response, Page> {
+    let status = crate::admin::status(&console.admin).await?;
     let wanted = DestinationId::new(&view.id);
     let is_wanted = |id: &str| id == view.id || (wanted.is_ok() && DestinationId::new(id) == wanted);
-    let mut concerns = attention::concerns(&status);
+    // A Destination whose id is taken has no queues. The one that has them comes first in the list.
+    let is_named =
+        |other: &&DestinationStatus| other.state.is_none() && view.id == format!("{}/{}", other.namespace, other.name);
+    let destination = status.destinations.iter().find(|other| is_wanted(&other.id) || is_named(other));
     // A problem of the whole hub is every destination's, and may mean that the rest of the page is out of date.
-    concerns.retain(|concern| concern.destination.as_deref().map_or(concern.severity == Severity::Problem, is_wanted));
+    let is_shown =
+        |trouble: &&Trouble| trouble.destination.as_deref().map_or(trouble.severity == Severity::Problem, is_wanted);
+    let troubles = TroubleGroup::all(status.troubles.iter().filter(is_shown));
     let concerns = html! {
-        @if !concerns.is_empty() { section.card #attention { (attention::list(&concerns, Naming::Implied)) } }
+        @if !troubles.is_empty() { section.card #attention { (attention::list(&console, &troubles, Naming::Implied)) } }
+        (under_way(&console, Some(destination.map_or(&view.id, |destination| &destination.id))))
     };
     let span = (view.span == ChartSpan::Day).then_some("day");
     let here = selection.added_to(&Link::destination(&view.id).with_some("span", span));
 
-    // A Destination whose id is taken has no queues. The one that has them comes first in the list.
-    let content = if let Some(destination) = status.destinations.iter().find(|other| is_wanted(&other.id)) {
-        let details = match destination.state {
-            Some(_) => details(&console, destination, &view, &selection, &here).await?,
-            None => html! {},
-        };
-        html! { (heading(destination, console.read_only)) (concerns) (details) }
-    } else {
-        let (holder, kind) = match status.orphaned_queues.iter().find(|orphan| is_wanted(&orphan.id)) {
-            Some(orphan) => (Holder::orphan(orphan), "Orphaned"),
-            None if view.id == ENDPOINT => (Holder::endpoint(&status.endpoint_queue), "Held messages"),
-            None => {
-                let known = status.destinations.iter().map(|other| other.id.as_str());
-                return Err(Failure::NotFound(Problem::unknown_id(&view.id, known).detail));
-            }
-        };
-        html! {
+    let holder = match (destination, status.orphaned_queues.iter().find(|orphan| is_wanted(&orphan.id))) {
+        (Some(destination), _) => Holder::destination(destination),
+        (None, Some(orphan)) => Holder::orphan(orphan),
+        (None, None) if view.id == ENDPOINT && !status.scoped => Holder::endpoint(&status.endpoint_queue),
+        (None, None) => {
+            let known = status.destinations.iter().map(|other| other.id.as_str());
+            return Err(CallError::from(Problem::unknown_id(&view.id, known)).into());
+        }
+    };
+    // The tab is put in the address, so that a live page never changes it under the reader.
+    if !selection.has_queue() {
+        let queue = holder.first_tab(troubles.iter().filter_map(|group| group.first.queue));
+        return Ok(Redirect::to(&here.with("queue", queue.label()).to_string()).into_response());
+    }
+    let content = match destination {
+        Some(destination) if destination.state.is_none() => {
+            html! { (heading(destination, &console.offers)) (concerns) }
+        }
+        Some(destination) => html! {
+            (heading(destination, &console.offers))
+            (concerns)
+            (details(&console, destination, &view, &selection, &here).await?)
+        },
+        None => html! {
+            @let kind = if view.id == ENDPOINT { "Held messages" } else { "Orphaned" };
             header.heading { h1 { (text(&view.id)) (badge(Tone::Neutral, kind)) } }
             (concerns)
             (queue_list::show(&console, &holder, &selection, &here).await?)
-        }
+        },
     };
-    Ok(Page::new(&view.id, content).under(Section::Overview).refreshed(LIVE))
+    Ok(Page::new(&view.id, content).under(Section::Overview).refreshed(LIVE).into_response())
 }
 
-fn heading(destination: &DestinationStatus, read_only: bool) -> Markup {
+fn heading(destination: &DestinationStatus, offered: &Offers) -> Markup {
     let id = &destination.id;
-    let (tone, state) = state_of(destination);
+    let offers = |action: Action| offered.action(action.into(), id) && !destination.refuses.contains(&action);
+    let retry = match destination.state {
+        _ if destination.retrying != Some(0) => Some("Retry now…"),
+        Some(State::Offline) => Some("Probe now…"),
+        _ => None,
+    };
     html! {
         header.heading {
-            h1 { (text(id)) (badge(tone, state)) }
+            h1 { (text(id)) (health(destination)) }
             div.actions {
-                a.button href=(Link::to("/messages").with("destination", id)) { "History" }
-                @if !read_only && destination.state.is_some() {
-                    a.button href=(Link::to("/resend").with("destination", id)) { "Resend…" }
-                    (action_button("Retry now…", &action("retry", id)))
+                @if offered.me().may(Right::Messages, id) {
+                    a.button href=(Link::to("/messages").with("destination", id)) { "History" }
                 }
+                @if offers(Action::Resend) { a.button href=(Link::to("/resend").with("destination", id)) { "Resend…" } }
+                @if destination.state.is_some() && offered.action(Right::Ping, id) { (action_button("Ping…", &action("ping", id))) }
+                @if destination.state == Some(State::Disabled) && offered.action(Right::Enable, id) {
+                    (action_button("Enable…", &action("enable", id)))
+                }
+                @if let Some(label) = retry.filter(|_| offers(Action::Retry)) { (action_button(label, &action("retry", id))) }
             }
         }
     }
@@ -97,12 +127,10 @@ async fn details(
     view: &View,
     selection: &Selection,
     here: &Link,
-) -> Result<Markup, Failure> {
+) -> Result<Markup, CallError> {
     let id = &destination.id;
-    let span = (view.span == ChartSpan::Day).then_some("day");
-    let config = console.admin.get::<DestinationDetail>(destination_path(id, "")).await;
-    let chart: Option<Chart> =
-        optional(console.admin.get(Link::to("chart").with("destination", id).with_some("span", span)).await)?;
+    let config = console.admin.destination(id).await;
+    let chart = optional(console.admin.chart(&ChartQuery { destination: Some(id.clone()), span: view.span }).await)?;
     Ok(html! {
         div.columns #about {
             section.card { header { h2 { "State" } } (state(destination)) }
@@ -125,9 +153,10 @@ fn state(destination: &DestinationStatus) -> Markup {
             dt { "Now" }
             dd {
                 @match destination.state {
-                    Some(State::Online) if destination.owner.is_none() => "No dispatcher owns it, so messages wait.",
-                    Some(State::Online) => "Messages are sent as they come.",
+                    Some(State::Online) if destination.healthy => "Messages are sent as they come.",
+                    Some(State::Online) => "It is online, with the trouble that is shown above.",
                     Some(State::Offline) => "The receiver takes no requests. Messages wait while the hub probes it.",
+                    Some(State::Disabled) => "Nothing is sent. What is queued stays, and new messages are dropped.",
                     Some(State::Suspended) => "Its spec says suspend, so messages are queued and none is sent.",
                     _ => (sentence(destination.blocked_by.as_ref().unwrap_or(&destination.message))),
                 }
@@ -157,20 +186,27 @@ fn state(destination: &DestinationStatus) -> Markup {
 
 fn configuration(destination: &DestinationStatus, config: &DestinationDetail) -> Markup {
     let spec = serde_yaml::to_string(&config.spec).unwrap_or_default();
+    let blocks_its_key = config.spec.ordering.as_ref().is_some_and(|order| order.on_giveup != Some(OnGiveup::Continue));
     html! {
         dl.facts {
             dt { "Sends to" }
             dd { @match &config.url { Some(url) => code { (text(url)) }, None => "A URL that is kept in a Secret" } }
             dt { "Gets" }
-            dd { (rules(&config.include)) }
+            dd { @if config.spec.hub_events == Some(true) { div { "Only the hub's events:" } } (rules(&config.include)) }
             @if !config.exclude.is_empty() { dt { "Except" } dd { (rules(&config.exclude)) } }
             dt { "On rejection" }
             dd {
                 @if config.spec.durable == Some(false) {
                     "The message is dropped, since the destination is not durable."
+                } @else if blocks_its_key {
+                    "The message is retried until it succeeds or is cancelled, and its key waits."
                 } @else {
                     "The message is retried for " (config.error_giveup) ", and then given up."
                 }
+            }
+            @if let Some(age) = &config.spec.max_age {
+                dt { "Expiry" }
+                dd { "A message that is older than " (text(&age.text())) " is not sent." }
             }
         }
         details.spec {
@@ -182,7 +218,7 @@ fn configuration(destination: &DestinationStatus, config: &DestinationDetail) ->
 
 fn rules(rules: &[String]) -> Markup {
     html! {
-        @for (place, rule) in rules.iter().take(MOST_RULES).enumerate() {
+        @for (place, rule) in rules.iter().take(MAX_RULES).enumerate() {
             div {
                 @if rule == "all" {
                     "Every message"
@@ -195,6 +231,6 @@ fn rules(rules: &[String]) -> Markup {
                 }
             }
         }
-        @if rules.len() > MOST_RULES { div.muted { "and " (rules.len() - MOST_RULES) " more rules" } }
+        @if rules.len() > MAX_RULES { div.muted { "and " (rules.len() - MAX_RULES) " more rules" } }
     }
 }

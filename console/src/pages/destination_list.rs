@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use maud::{Markup, html};
 use serde::Deserialize;
-use waystation_operator::admin::api::{DestinationStatus, HubStatus, Rate, Rates};
-use waystation_queue::Queue;
+use waystation_api::{DestinationStatus, HubStatus, Rate, Rates};
+use waystation_message::Queue;
 
-use crate::view::format::{age, decimal, number, relative, text};
+use crate::view::format::{age, decimal, latency, number, relative, text};
 use crate::view::link::Link;
-use crate::view::parts::{badge, failed_messages, failure_words, hidden, length, state_of};
+use crate::view::parts::{failed_messages, failure_words, folded, health, health_words, hidden, length};
 
 const PAGE_SIZE: usize = 25;
 
@@ -17,7 +17,7 @@ const PAGE_SIZE: usize = 25;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Selection {
-    /// A part of an id, a namespace or a state.
+    /// A part of an id, a namespace, a state or a kind of trouble.
     find: String,
     sort: Column,
     reverse: bool,
@@ -38,10 +38,11 @@ enum Column {
     Oldest,
     Delivered,
     Failed,
+    Latency,
 }
 
 /// Each column's name in the address, its heading, and its classes.
-const COLUMNS: [(Column, &str, &str, &str); 8] = [
+const COLUMNS: [(Column, &str, &str, &str); 9] = [
     (Column::Id, "id", "Destination", ""),
     (Column::State, "", "State", ""),
     (Column::Queued, "queued", "Queued", "number"),
@@ -50,11 +51,18 @@ const COLUMNS: [(Column, &str, &str, &str); 8] = [
     (Column::Oldest, "oldest", "Oldest", "number"),
     (Column::Delivered, "delivered", "Delivered/s", "number"),
     (Column::Failed, "failed", "Failed/s", "number"),
+    (Column::Latency, "latency", "Latency", "number"),
 ];
 
 struct Row<'a> {
     destination: &'a DestinationStatus,
     rate: Option<Rate>,
+}
+
+impl Row<'_> {
+    fn latency_millis(&self) -> Option<f64> {
+        self.rate?.latency_millis
+    }
 }
 
 impl Selection {
@@ -69,8 +77,10 @@ impl Selection {
     fn rows<'a>(&self, status: &'a HubStatus, rates: Option<&Rates>) -> Vec<Row<'a>> {
         let wanted = self.find.trim().to_lowercase();
         let matches = |destination: &&DestinationStatus| {
-            let names = [&destination.id, &destination.namespace, state_of(destination).1];
-            names.iter().any(|name| name.to_lowercase().contains(&wanted))
+            let words = health_words(destination);
+            let mut names =
+                [&destination.id, &destination.namespace].into_iter().chain(&words).chain(&destination.troubles);
+            names.any(|name| name.to_lowercase().contains(&wanted))
         };
         let rate_of = |id: &String| rates?.destinations.get(id).copied().or(rates?.complete.then(Rate::default));
         let row = |destination: &'a DestinationStatus| Row { destination, rate: rate_of(&destination.id) };
@@ -80,8 +90,9 @@ impl Selection {
         let per_thousand_seconds = |rate: f64| (rate * 1000.0) as u64;
         match self.sort {
             Column::Id => {}
-            Column::State => {
-                rows.sort_by_key(|row| (state_of(row.destination).0, row.destination.dead_letters == Some(0)));
+            Column::State => rows.sort_by_key(|row| row.destination.urgency()),
+            Column::Latency => {
+                rows.sort_by_key(|row| Reverse(row.latency_millis().map(|millis| (millis * 1e3) as u64)));
             }
             Column::Queued => rows.sort_by_key(|row| Reverse(row.destination.queued)),
             Column::Retrying => rows.sort_by_key(|row| Reverse(row.destination.retrying)),
@@ -114,7 +125,7 @@ pub(super) fn show(status: &HubStatus, rates: Option<&Rates>, selection: &Select
                 form.inline role="search" action="/#destinations" autocomplete="off" {
                     (hidden(&first_page.with("find", "")))
                     input type="search" name="find" value=(selection.find)
-                        placeholder="Id, namespace or state" aria-label="Find destinations";
+                        placeholder="Id, state or trouble" aria-label="Find destinations";
                     button { "Find" }
                 }
             }
@@ -156,9 +167,9 @@ fn headings(selection: &Selection, first_page: &Link) -> Markup {
     }
 }
 
-fn table_row(Row { destination, rate }: &Row<'_>) -> Markup {
+fn table_row(row: &Row<'_>) -> Markup {
+    let Row { destination, rate } = row;
     let id = &destination.id;
-    let (tone, state) = state_of(destination);
     let per_second = |value: Option<f64>| {
         html! {
             span.muted[value.is_none_or(|value| value == 0.0)] { (value.map_or("?".into(), decimal)) }
@@ -167,7 +178,7 @@ fn table_row(Row { destination, rate }: &Row<'_>) -> Markup {
     html! {
         tr data-key={ (destination.namespace) "/" (destination.name) } {
             td.lead.wraps { a.name href=(Link::destination(id)) { (text(id)) } }
-            td { (badge(tone, state)) }
+            td { (health(destination)) }
             td.number data-label="Queued" { (length(destination.queued, &Link::queue(id, Queue::Queue))) }
             td.number data-label="Retrying" { (length(destination.retrying, &Link::queue(id, Queue::Retry))) }
             td.number data-label="Dead" { (length(destination.dead_letters, &Link::queue(id, Queue::Dead))) }
@@ -176,12 +187,13 @@ fn table_row(Row { destination, rate }: &Row<'_>) -> Markup {
             }
             td.number data-label="Delivered/s" { (per_second(rate.map(|rate| rate.delivered))) }
             td.number data-label="Failed/s" { (per_second(rate.map(|rate| rate.failed))) }
-            td.clipped.whole {
+            td.number data-label="Latency" {
+                @match row.latency_millis() { Some(millis) => (latency(millis * 1e3)), None => span.muted { "–" } }
+            }
+            td.text.whole {
                 @if let Some(failure) = &destination.last_failure {
-                    span.muted { (relative(&failure.time)) " · " }
-                    a.quiet href=(failed_messages(destination, failure)) title=(failure_words(failure)) {
-                        (failure_words(failure))
-                    }
+                    a href=(failed_messages(destination, failure)) { (relative(&failure.time)) } " "
+                    (folded(&failure_words(failure)))
                 }
             }
         }
@@ -190,6 +202,7 @@ fn table_row(Row { destination, rate }: &Row<'_>) -> Markup {
 
 #[cfg(test)]
 mod tests {
+    use waystation_api::Severity;
     use waystation_crds::resource::State;
 
     use super::*;
@@ -200,7 +213,9 @@ mod tests {
             state: Some(if number == 700 { State::Offline } else { State::Online }),
             owner: Some("dispatcher".into()),
             queued: Some(number % 500),
-            dead_letters: Some(u64::from(number == 900)),
+            healthy: ![700, 900].contains(&number),
+            severity: [700, 900].contains(&number).then_some(Severity::Warning),
+            troubles: Vec::from_iter((number == 900).then(|| "DeadLetters".into())),
             ..DestinationStatus::default()
         };
         HubStatus { destinations: (0..1000).rev().map(destination).collect(), ..HubStatus::default() }
@@ -219,6 +234,9 @@ mod tests {
             ["d999", "d998", "d997"]
         );
         assert_eq!(first_ids(&Selection { find: " OFFLINE".into(), ..Selection::default() }), ["d700"]);
+        for find in ["dead letters", "DeadLetters"] {
+            assert_eq!(first_ids(&Selection { find: find.into(), ..Selection::default() }), ["d900"]);
+        }
     }
 
     #[test]

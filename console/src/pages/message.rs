@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use axum::extract::{Query, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use http::{HeaderMap, header};
 use maud::{Markup, html};
 use serde::Deserialize;
-use uuid::Uuid;
-use waystation_operator::admin::api::{CopyState, CopyStory, MessageDetail, Story};
-use waystation_queue::{ENDPOINT, Queue};
+use waystation_api::{Action, CallError, CopyState, CopyStory, HistorySettings, MessageDetail, Right, Story};
+use waystation_message::Queue;
 
-use super::content::{self, BRIEF_SEARCH, LONG_SEARCH, Lookup, Whereabouts};
+use super::content::{self, BRIEF_SEARCH, LONG_SEARCH, Lookup, Wanted, Whereabouts};
 use super::queue_list::name_of;
 use super::timeline::{self, copies_worst_first, copy_tone, reason_words, result_badge, state_badge};
-use crate::admin::Failure;
+use crate::offers::Offers;
 use crate::state::Console;
 use crate::view::body;
 use crate::view::format::{clock, count, in_utc, number, relative, sentence, text};
@@ -26,93 +25,89 @@ use crate::view::parts::{Tone, action, action_button, answer_words, badge, heade
 const UPDATE_HEADER: &str = "waystation-update";
 
 /// The most destinations that get a timeline. The others are links, which bring theirs to the top.
-const MOST_TIMELINES: usize = 20;
+const MAX_TIMELINES: usize = 20;
 
 #[derive(Deserialize)]
 pub(crate) struct View {
-    id: String,
-    /// The destination that the reader came from.
-    destination: Option<String>,
-    /// The message's place there, such as `dead:17`.
-    at: Option<String>,
     /// A queue may be searched for longer.
     #[serde(default)]
     search: bool,
 }
 
-impl View {
-    fn whereabouts(&self) -> Result<Whereabouts<'_>, Failure> {
-        let not_an_id = |_| {
-            Failure::Refused("that is not a message id, which looks like 0199f3a2-5c1e-7b40-9d2f-3a6c8e1b7f05".into())
-        };
-        let id = self.id.trim().parse::<Uuid>().map_err(not_an_id)?;
-        Ok(Whereabouts { id, destination: self.destination.as_deref(), place: self.at.as_deref() })
-    }
-}
-
-/// The message's story, or else why history cannot tell it.
-async fn story(console: &Console, id: Uuid) -> Result<Result<Story, Failure>, Failure> {
-    match console.admin.get(format!("history/messages/{id}")).await {
-        Err(unreachable @ Failure::Unreachable(_)) => Err(unreachable),
-        story => Ok(story),
-    }
-}
-
 pub(crate) async fn show(
     State(console): State<Arc<Console>>,
+    Query(wanted): Query<Wanted>,
     Query(view): Query<View>,
     request: HeaderMap,
-) -> Result<Page, Failure> {
-    let message = view.whereabouts()?;
-    let id = message.id;
-    let story = story(&console, id).await?;
-    let lookup = if story.is_ok() && request.contains_key(UPDATE_HEADER) {
+) -> Result<Response, Page> {
+    let message = wanted.whereabouts()?;
+    let id = message.address.id;
+    let story = content::story(&console.admin, message.address).await?;
+    // The key may be used again while the page is open, and the page must stay with this message.
+    if let Some(address) =
+        story.as_ref().ok().and_then(|story| story.address).filter(|_| message.address.accepted.is_none())
+    {
+        let link = Link::message(address).with_some("destination", message.destination).with_some("at", message.place);
+        return Ok(Redirect::to(&link.to_string()).into_response());
+    }
+    let is_update = story.is_ok() && request.contains_key(UPDATE_HEADER);
+    let lookup = if is_update {
         Lookup::Absent
     } else {
         let patience = if view.search { LONG_SEARCH } else { BRIEF_SEARCH };
         content::find(&console.admin, &message, story.as_ref().ok(), patience).await?
     };
     let fate = match (&story, &lookup) {
-        (Ok(story), _) => told_by_history(story, &message, console.read_only),
-        (Err(failure), Lookup::Absent) => return Err(failure.clone()),
+        (Ok(story), _) => told_by_history(story, &message, &console.offers),
+        (Err(failure), Lookup::Absent) => return Err(failure.clone().into()),
         (Err(failure), lookup) => html! {
             @if let Lookup::Found(content) = lookup {
                 @if let Some((destination, stored)) = &content.stored {
-                    (told_by_queue(destination, stored, console.read_only))
+                    (told_by_queue(destination, stored, &console.offers))
                 }
             }
             p.muted { "There is no timeline. " (sentence(&failure.to_string())) }
         },
     };
+    let needs_advice = !is_update && matches!(lookup, Lookup::Absent);
+    let history = if needs_advice { console.admin.history_settings().await.ok() } else { None };
+    let route = Link::to("/route")
+        .with("id", message.address)
+        .with_some("destination", message.destination)
+        .with_some("at", message.place);
     let content = html! {
-        header.heading { h1 { "Message " span.id { (id) } } }
+        header.heading {
+            h1 { "Message " span.id { (id) } }
+            @if console.offers.me().may_anywhere(Right::Status) { a.button href=(route) { "Try its route" } }
+        }
         div.columns {
             div.pile #fate { (fate) }
-            div.pile #content data-keep { (content_cards(&lookup, &message)) }
+            div.pile #content data-keep { (content_cards(&lookup, &message, story.as_ref().ok(), history.as_ref())) }
         }
     };
-    Ok(Page::new(format!("Message {id}"), content).under(Section::Messages).refreshed(story.is_ok().then_some(LIVE)))
+    let page = Page::new(format!("Message {id}"), content).under(Section::Messages);
+    Ok(page.refreshed(story.is_ok().then_some(LIVE)).into_response())
 }
 
 /// The exact body, as a file that a browser saves and never shows.
 pub(crate) async fn download(
     State(console): State<Arc<Console>>,
-    Query(view): Query<View>,
-) -> Result<Response, Failure> {
-    let message = view.whereabouts()?;
-    let story = story(&console, message.id).await?.ok();
+    Query(wanted): Query<Wanted>,
+) -> Result<Response, Page> {
+    let message = wanted.whereabouts()?;
+    let story = content::story(&console.admin, message.address).await?.ok();
     let Lookup::Found(content) = content::find(&console.admin, &message, story.as_ref(), LONG_SEARCH).await? else {
-        return Err(Failure::NotFound("the hub no longer has this message's body".into()));
+        return Err(CallError::NotFound("the hub no longer has this message's body".into()).into());
     };
-    let disposition = format!("attachment; filename=\"{}.bin\"", message.id);
+    let disposition = format!("attachment; filename=\"{}.bin\"", message.address.id);
     let headers = [(header::CONTENT_TYPE, "application/octet-stream"), (header::CONTENT_DISPOSITION, &disposition)];
     Ok((headers, content.body).into_response())
 }
 
-fn told_by_history(story: &Story, message: &Whereabouts<'_>, read_only: bool) -> Markup {
+fn told_by_history(story: &Story, message: &Whereabouts<'_>, offers: &Offers) -> Markup {
     let mut copies = copies_worst_first(story);
     copies.sort_by_key(|copy| Some(copy.id.as_str()) != message.destination);
-    let (with_timeline, others) = copies.split_at(copies.len().min(MOST_TIMELINES));
+    let (with_timeline, others) = copies.split_at(copies.len().min(MAX_TIMELINES));
     html! {
         section.card #arrival { header { h2 { "Arrival" } (result_badge(&story.result)) } (arrival(story)) }
         @for copy in with_timeline {
@@ -123,7 +118,7 @@ fn told_by_history(story: &Story, message: &Whereabouts<'_>, read_only: bool) ->
                             (text(&copy.id))
                         } (state_badge(copy.state))
                     }
-                    @if !read_only { (copy_actions(story, copy, message)) }
+                    (copy_actions(story, copy, message, offers))
                 }
                 (timeline::show(copy))
             }
@@ -133,7 +128,7 @@ fn told_by_history(story: &Story, message: &Whereabouts<'_>, read_only: bool) ->
                 header { h2 { (count(others.len() as u64, "other destination")) } }
                 div.padded { div.copies {
                     @for copy in others {
-                        a href=(Link::message(story.id).with("destination", &copy.id)) {
+                        a href=(Link::message(story.address()).with("destination", &copy.id)) {
                             (badge(copy_tone(copy.state), &format!("{}: {}", copy.id, copy.state.label())))
                         }
                     }
@@ -187,40 +182,58 @@ fn arrival(story: &Story) -> Markup {
             @if let Some(last) = story.repeated_at.last() {
                 dt { "Posted again" } dd { (count(story.repeated_at.len() as u64, "time")) ", last at " (clock(last)) }
             }
+            @if !story.other_uses.is_empty() {
+                dt { "Same id" }
+                dd {
+                    "Its key was also used outside this message's window. Each of these is another message: "
+                    @for other in &story.other_uses {
+                        a href=(Link::message(other)) { (clock(&other.accepted.unwrap_or_default().to_string())) } " "
+                    }
+                }
+            }
             @if story.shortened { dt { "Left out" } dd { "Some older attempts or repeats, since there are too many." } }
             @if let Some(outcome) = outcome { dt { "Outcome" } dd { (outcome) } }
         }
     }
 }
 
-fn copy_actions(story: &Story, copy: &CopyStory, message: &Whereabouts<'_>) -> Markup {
+fn copy_actions(story: &Story, copy: &CopyStory, message: &Whereabouts<'_>, offers: &Offers) -> Markup {
     let place = message.place.filter(|_| message.destination == Some(&copy.id));
+    let address = content::in_queues(story);
     let named = match place.and_then(|place| place.strip_prefix("dead:")) {
-        Some(sequence) => format!("{}@{sequence}", story.id),
-        None => story.id.to_string(),
+        Some(sequence) => format!("{address} {sequence}"),
+        None => address.to_string(),
     };
-    let button = |label, kind| action_button(label, &action(kind, &copy.id).with("message", &named));
+    let (offered, label, kind, named) = match copy.state {
+        CopyState::Dead => (Action::Replay, "Replay…", "replay", named),
+        CopyState::Queued | CopyState::Retrying => (Action::Cancel, "Cancel…", "cancel", named),
+        _ if story.has_body => (Action::Resend, "Resend…", "resend", story.address().to_string()),
+        _ => return html! {},
+    };
+    let is_offered = offers.action(offered.into(), &copy.id) && !copy.refuses.contains(&offered);
     html! {
         div.actions {
-            @match copy.state {
-                CopyState::Dead => (button("Replay…", "replay")),
-                CopyState::Queued | CopyState::Retrying => (button("Cancel…", "cancel")),
-                _ if story.has_body => (button("Resend…", "resend")),
-                _ => {},
-            }
+            @if copy.state == CopyState::Retrying { (retry_button(&copy.id, &named, &copy.refuses, offers)) }
+            @if is_offered { (action_button(label, &action(kind, &copy.id).with("message", named))) }
         }
     }
 }
 
+fn retry_button(destination: &str, message: &str, refuses: &[Action], offers: &Offers) -> Markup {
+    let is_offered = offers.action(Action::Retry.into(), destination) && !refuses.contains(&Action::Retry);
+    html! { @if is_offered { (action_button("Retry…", &action("retry-some", destination).with("message", message))) } }
+}
+
 /// What a queue knows of a message that history does not have.
-fn told_by_queue(destination: &str, stored: &MessageDetail, read_only: bool) -> Markup {
+fn told_by_queue(destination: &str, stored: &MessageDetail, offers: &Offers) -> Markup {
     let message = &stored.summary;
     let (tone, label, kind) = match message.queue {
         Queue::Dead => (Tone::Bad, "Replay…", "replay"),
         Queue::Retry => (Tone::Warning, "Cancel…", "cancel"),
         Queue::Queue => (Tone::Neutral, "Cancel…", "cancel"),
     };
-    let named = format!("{}@{}", message.id, message.sequence);
+    let offered = if message.queue == Queue::Dead { Action::Replay } else { Action::Cancel };
+    let named = format!("{} {}", message.address(), message.sequence);
     html! {
         section.card {
             header {
@@ -229,8 +242,11 @@ fn told_by_queue(destination: &str, stored: &MessageDetail, read_only: bool) -> 
                         (text(destination))
                     } (badge(tone, name_of(message.queue)))
                 }
-                @if !read_only && destination != ENDPOINT {
-                    (action_button(label, &action(kind, destination).with("message", named)))
+                div.actions {
+                    @if message.queue == Queue::Retry { (retry_button(destination, &named, &stored.refuses, offers)) }
+                    @if offers.action(offered.into(), destination) && !stored.refuses.contains(&offered) {
+                        (action_button(label, &action(kind, destination).with("message", named)))
+                    }
                 }
             }
             dl.facts {
@@ -248,13 +264,35 @@ fn told_by_queue(destination: &str, stored: &MessageDetail, read_only: bool) -> 
     }
 }
 
-fn content_cards(lookup: &Lookup, message: &Whereabouts<'_>) -> Markup {
+/// Why the hub does not have a message's headers and body.
+fn why_no_content(story: Option<&Story>, history: Option<&HistorySettings>) -> Markup {
+    html! {
+        @match (story, history) {
+            (Some(story), _) if ["empty", "loop"].contains(&story.result.as_str()) => "A message that is discarded is not kept.",
+            (Some(story), _) if story.has_body || story.partial => "History no longer has them. It discards its oldest entries by age, and to make room.",
+            (_, Some(history)) if history.bodies => "The message came before history kept bodies.",
+            (_, Some(_)) => {
+                "No queue holds the message, and history keeps no bodies. With " code { "history.bodies: true" }
+                " in the settings, it keeps those of later messages, which can then be resent."
+            }
+            (_, None) => "The hub no longer has them.",
+        }
+    }
+}
+
+fn content_cards(
+    lookup: &Lookup,
+    message: &Whereabouts<'_>,
+    story: Option<&Story>,
+    history: Option<&HistorySettings>,
+) -> Markup {
     html! {
         @match lookup {
             Lookup::Found(content) => {
                 section.card #body {
-                    header { h2 { "Body" } a.button href=(content.download(message.id)) download { "Download" } }
-                    (body::show(&content.body))
+                    // With the attribute `download`, a browser would not show the page that says why there is no file.
+                    header { h2 { "Body" } a.button #download href=(content.link("/message/body", message.address)) { "Download" } }
+                    (body::show(&content.headers, &content.body))
                 }
                 section.card #headers {
                     header { h2 { "Headers" } code.muted { (text(&content.target)) } }
@@ -265,7 +303,7 @@ fn content_cards(lookup: &Lookup, message: &Whereabouts<'_>) -> Markup {
                 header { h2 { "Headers and body" } }
                 p.empty {
                     "They are somewhere in the long queues of " (text(destination)) ". "
-                    a href=(Link::message(message.id).with("destination", destination).with("search", true)) {
+                    a href=(Link::message(message.address).with("destination", destination).with("search", true)) {
                         "Search for longer"
                     }
                     ", or run " code { "waystation show" } "."
@@ -273,10 +311,7 @@ fn content_cards(lookup: &Lookup, message: &Whereabouts<'_>) -> Markup {
             },
             Lookup::Absent => section.card {
                 header { h2 { "Headers and body" } }
-                p.empty {
-                    "The hub no longer has them. With " code { "history.bodies: true" }
-                    " in the settings, it keeps them after delivery, and messages can be resent."
-                }
+                p.empty { (why_no_content(story, history)) }
             },
         }
     }

@@ -2,7 +2,7 @@
 
 pub(crate) mod action;
 mod attention;
-mod content;
+pub(crate) mod content;
 pub(crate) mod destination;
 mod destination_list;
 pub(crate) mod message;

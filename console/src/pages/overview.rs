@@ -5,13 +5,13 @@ use std::sync::Arc;
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
-use waystation_crds::FEATURE_LEVEL;
-use waystation_operator::admin::api::{Chart, ChartSpan, HistoryStatus, HubStatus, Rates, Severity};
-use waystation_queue::{ENDPOINT, Queue};
+use waystation_api::{ChartQuery, ChartSpan, HistoryStatus, HubStatus, Severity, TroubleGroup};
+use waystation_message::{ENDPOINT, Queue};
 
-use super::attention::{self, Concern, Naming};
+use super::action;
+use super::attention::{self, Naming};
 use super::destination_list::{self, Selection};
-use crate::admin::{Failure, optional};
+use crate::admin::optional;
 use crate::state::Console;
 use crate::view::chart::charts;
 use crate::view::format::{age, count, number, text};
@@ -21,7 +21,7 @@ use crate::view::parts::{Tone, badge, length, space};
 
 /// How many concerns are listed at first, and how many once the reader has asked for more.
 const FEW_CONCERNS: usize = 5;
-const MOST_CONCERNS: usize = 200;
+const MAX_CONCERNS: usize = 200;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -35,41 +35,43 @@ pub(crate) async fn show(
     State(console): State<Arc<Console>>,
     Query(view): Query<View>,
     Query(selection): Query<Selection>,
-) -> Result<Page, Failure> {
+) -> Result<Page, Page> {
     let admin = &console.admin;
     let span = (view.span == ChartSpan::Day).then_some("day");
-    let status = admin.status().await?;
-    let rates: Option<Rates> = optional(admin.get("rates").await)?;
-    let chart: Option<Chart> = optional(admin.get(Link::to("chart").with_some("span", span)).await)?;
+    let status = crate::admin::status(admin).await?;
+    let rates = optional(admin.rates().await)?;
+    let chart = optional(admin.chart(&ChartQuery { destination: None, span: view.span }).await)?;
 
     let here = selection.added_to(&Link::to("/").with_some("span", span).with_some("more", view.more.then_some(true)));
-    let concerns = attention::concerns(&status);
-    let urgent = concerns.iter().filter(|concern| concern.severity != Severity::Note).count() as u64;
+    let concerns = TroubleGroup::all(&status.troubles);
+    let urgent = concerns.iter().filter(|concern| concern.first.severity != Severity::Note).count() as u64;
     let content = html! {
         section.card #attention {
             header {
                 @match urgent {
-                    0 => h1 { (badge(Tone::Good, "Healthy")) "Nothing needs attention" },
+                    _ if status.healthy => h1 { (badge(Tone::Good, "Healthy")) "Nothing needs attention" },
+                    0 => h1 { (badge(Tone::Neutral, "Unknown")) "This hub's operator is too old to judge its health" },
                     1 => h1 { "1 thing needs attention" },
                     _ => h1 { (number(urgent)) " things need attention" },
                 }
                 span.muted { "Hub " (text(&status.hub_name)) }
             }
-            @if !concerns.is_empty() { (some_concerns(&concerns, &view, &here)) }
+            @if !concerns.is_empty() { (some_concerns(&console, &concerns, &view, &here)) }
         }
+        (action::under_way(&console, None))
         (destination_list::show(&status, rates.as_ref(), &selection, &here))
         (charts(chart.as_ref(), view.span, &here))
-        div.columns { (storage(&status)) (pods(&status)) }
+        @if !status.scoped { div.columns { (storage(&status)) (pods(&status)) } }
     };
     let title = if urgent == 0 { "Overview".into() } else { format!("({urgent}) Overview") };
     Ok(Page::new(title, content).under(Section::Overview).refreshed(LIVE))
 }
 
-fn some_concerns(concerns: &[Concern], view: &View, here: &Link) -> Markup {
-    let shown = concerns.len().min(if view.more { MOST_CONCERNS } else { FEW_CONCERNS });
+fn some_concerns(console: &Console, concerns: &[TroubleGroup<'_>], view: &View, here: &Link) -> Markup {
+    let shown = concerns.len().min(if view.more { MAX_CONCERNS } else { FEW_CONCERNS });
     let left_out = number((concerns.len() - shown) as u64);
     html! {
-        (attention::list(&concerns[..shown], Naming::Named))
+        (attention::list(console, &concerns[..shown], Naming::Named))
         @if shown < concerns.len() {
             footer {
                 @if view.more {
@@ -114,7 +116,11 @@ fn history(history: Option<&HistoryStatus>) -> Markup {
     html! {
         @if let Some((used, capacity)) = history.bytes.zip(history.capacity_bytes) { (space(used, capacity)) }
         span.muted {
-            @match history.oldest_age_seconds { Some(seconds) => { "Reaches back " (age(seconds)) }, None => "Empty" }
+            @match history.oldest_age_seconds {
+                Some(seconds) => { "Reaches back " (age(seconds)) },
+                None if history.bytes.is_none() => "Unavailable",
+                None => "Empty",
+            }
             @if history.bodies { ", with bodies" } @else { ", without bodies" }
         }
     }
@@ -139,18 +145,15 @@ fn pods(status: &HubStatus) -> Markup {
                                 td.wraps { (text(&pod.name)) }
                                 td {
                                     (pod.role.label())
-                                    @if pod.role == waystation_queue::Role::Dispatcher {
+                                    @if pod.role == waystation_message::Role::Dispatcher {
                                         span.muted { " of " (count(owned_by(&pod.name), "destination")) }
                                     }
                                 }
-                                td { (text(pod.version.as_deref().unwrap_or("first release"))) }
+                                td { (text(&pod.version)) }
                             }
                         }
                     }
                 }
-            }
-            @if pods.iter().any(|pod| pod.level < FEATURE_LEVEL) {
-                p.footnote { "Some pods are of an earlier release. The rates and charts may lack their attempts." }
             }
         }
     }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use axum::Form;
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Redirect, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use maud::{Markup, html};
 use serde::Deserialize;
-use waystation_operator::admin::api::{Explanation, MOST_REQUESTS_SHOWN, RouteVerdict, Trial};
+use waystation_api::{CallError, Explanation, MAX_REQUESTS_SHOWN, RouteVerdict, RuleResult, Trial};
 
-use crate::admin::Failure;
+use super::content::{self, LONG_SEARCH, Lookup, Wanted};
 use crate::state::{Console, Pasted};
 use crate::view::body;
 use crate::view::format::{count, number, sentence, size, text};
@@ -22,7 +23,10 @@ use crate::view::parts::{Tone, badge, complaint, field, headers};
 const EXAMPLE: &str = "POST /invoices\nContent-Type: application/json\n\n{\"invoice\": 1, \"amount\": 120}";
 
 /// The most destinations that are listed of those that match, and of those that do not.
-const MOST_LISTED: usize = 100;
+const MAX_LISTED: usize = 100;
+
+/// The longest body of a stored message that is put in the form.
+const MAX_EDITED: usize = 256 << 10;
 
 #[derive(Deserialize)]
 pub(crate) struct View {
@@ -35,23 +39,88 @@ pub(crate) async fn submit(State(console): State<Arc<Console>>, Form(pasted): Fo
     Redirect::to(&Link::to("/route").with("trial", id).to_string()).into_response()
 }
 
-pub(crate) async fn show(State(console): State<Arc<Console>>, Query(view): Query<View>) -> Page {
-    let pasted = view.trial.as_ref().and_then(|id| console.trials.get(id));
+/// A request to try, and what stands for it in the form.
+struct Tried {
+    trial: Result<Trial, CallError>,
+    pasted: Pasted,
+    /// How it differs from the message that it was made of.
+    caveat: Option<&'static str>,
+}
+
+impl From<Pasted> for Tried {
+    fn from(pasted: Pasted) -> Self {
+        let trial = Trial::from_pasted(&pasted.request).map_err(|error| CallError::Invalid(error.to_string()));
+        let trial = trial.map(|trial| Trial { sender: Some(pasted.sender.trim().into()), ..trial });
+        Self { trial, pasted, caveat: None }
+    }
+}
+
+/// The request of a stored message, as far as the hub still has it.
+async fn stored(console: &Console, wanted: &Wanted) -> Result<Tried, CallError> {
+    let message = wanted.whereabouts()?;
+    let story = content::story(&console.admin, message.address).await?;
+    let lookup = content::find(&console.admin, &message, story.as_ref().ok(), LONG_SEARCH).await?;
+    let Lookup::Found(content) = lookup else {
+        let story = story?;
+        let pasted = Pasted {
+            request: format!("POST {}\n", story.path),
+            sender: story.sender.clone().unwrap_or_default(),
+            ..Pasted::default()
+        };
+        let caveat = "The hub has kept only this message's path and sender. A rule that reads the query, a header or the \
+                      body may have had another result. Paste the whole request to be sure.";
+        return Ok(Tried {
+            trial: Ok(Trial { path: Some(story.path), sender: story.sender, ..Trial::default() }),
+            pasted,
+            caveat: Some(caveat),
+        });
+    };
+    let sender = story.ok().and_then(|story| story.sender).or_else(|| content.stored.as_ref()?.1.sender.clone());
+    let method = content.method.as_deref().unwrap_or("POST");
+    let head: String = content.headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
+    let text = str::from_utf8(&content.body).ok().filter(|text| text.len() <= MAX_EDITED && !text.contains('\0'));
+    let request = format!("{method} {}\n{head}\n{}", content.target, text.unwrap_or_default());
+    let trial = Trial {
+        method: Some(method.into()),
+        path: Some(content.target.clone()),
+        sender: sender.clone(),
+        headers: content.headers.clone(),
+        body_base64: Some(BASE64_STANDARD.encode(&content.body)),
+    };
+    let caveat = text
+        .is_none()
+        .then_some("This result is for the whole message. Its body is too long or too binary for the form.");
+    Ok(Tried {
+        trial: Ok(trial),
+        pasted: Pasted { request, sender: sender.unwrap_or_default(), ..Pasted::default() },
+        caveat,
+    })
+}
+
+pub(crate) async fn show(
+    State(console): State<Arc<Console>>,
+    Query(view): Query<View>,
+    message: Result<Query<Wanted>, QueryRejection>,
+) -> Result<Page, Page> {
+    let tried = match message {
+        Ok(Query(message)) => Some(stored(&console, &message).await?),
+        Err(_) => view.trial.as_ref().and_then(|id| console.trials.get(id)).map(Tried::from),
+    };
     let mut should_try_again = false;
-    let result = match &pasted {
-        Some(pasted) => match explain(&console, pasted).await {
-            Ok(explanation) => verdicts(&explanation, &pasted.find),
+    let result = match &tried {
+        Some(tried) => match explain(&console, tried).await {
+            Ok(explanation) => verdicts(&explanation, tried),
             Err(failure) => {
-                should_try_again = matches!(failure, Failure::Unreachable(_));
+                should_try_again = matches!(failure, CallError::Unreachable(_));
                 html! { section.card { (complaint(&sentence(&failure.to_string()))) } }
             }
         },
         None if view.trial.is_some() => {
             html! { section.card { p.empty { "The console no longer has that request. Paste it again." } } }
         }
-        None => html! { section.card { p.empty { "Paste a request, or edit the example, and choose Try it." } } },
+        None => html! { section.card { p.empty { "Paste a request or a curl command, and choose Try it." } } },
     };
-    let pasted = pasted.unwrap_or_else(|| Pasted { request: EXAMPLE.into(), ..Pasted::default() });
+    let pasted = tried.map_or_else(|| Pasted { request: EXAMPLE.into(), ..Pasted::default() }, |tried| tried.pasted);
     let content = html! {
         header.heading { h1 { "Try a route" } span.muted { "Nothing is sent or stored." } }
         div.columns.unequal {
@@ -61,11 +130,11 @@ pub(crate) async fn show(State(console): State<Arc<Console>>, Query(view): Query
                     // A browser drops a line break that comes first in a text area.
                     textarea name="request" rows="12" spellcheck="false" required { "\n" (pasted.request) }
                     small {
-                        "The request line, the headers, an empty line and the body. A JSON or XML body alone will do."
+                        "A curl command, or the request line, the headers, an empty line and the body. A JSON or XML body alone will do."
                     }
                 }
                 div.fields {
-                    (field("Sender", "sender", &pasted.sender, "none"))
+                    (field("Sender", "sender", &pasted.sender, "by the path and proof"))
                     (field("Only destinations with", "find", &pasted.find, "part of an id"))
                 }
                 div { button.primary { "Try it" } }
@@ -73,72 +142,41 @@ pub(crate) async fn show(State(console): State<Arc<Console>>, Query(view): Query
             div.pile #result { (result) }
         }
     };
-    Page::new("Try a route", content).under(Section::Route).refreshed(should_try_again.then_some(LIVE))
+    Ok(Page::new("Try a route", content).under(Section::Route).refreshed(should_try_again.then_some(LIVE)))
 }
 
-async fn explain(console: &Console, pasted: &Pasted) -> Result<Explanation, Failure> {
-    let mut trial = parse(&pasted.request).map_err(Failure::Refused)?;
-    trial.sender = Some(pasted.sender.trim().to_owned());
-    console.admin.ask("route", &trial).await
+async fn explain(console: &Console, tried: &Tried) -> Result<Explanation, CallError> {
+    console.admin.explain(tried.trial.as_ref().map_err(Clone::clone)?).await
 }
 
-/// Reads a request as it is written on the wire or in a log. Each of its three parts may be missing.
-fn parse(pasted: &str) -> Result<Trial, String> {
-    // A browser sends every line break of a text area as CRLF.
-    let pasted = pasted.replace("\r\n", "\n");
-    let pasted = pasted.trim_start();
-    let (head, body) = match pasted.split_once("\n\n") {
-        _ if pasted.starts_with(['{', '[', '<']) => ("", pasted),
-        Some(parts) => parts,
-        None => (pasted, ""),
+fn verdicts(explanation: &Explanation, tried: &Tried) -> Markup {
+    let wanted = tried.pasted.find.trim().to_lowercase();
+    let (tone, label) = match explanation.refused_with {
+        Some(_) => (Tone::Bad, "Refused"),
+        None if !explanation.routed => (Tone::Warning, "Not routed"),
+        None if explanation.destinations.iter().any(|verdict| verdict.matches) => (Tone::Good, "Accepted"),
+        None => (Tone::Warning, "Unmatched"),
     };
-    let mut trial = Trial { body_base64: Some(BASE64_STANDARD.encode(body)), ..Trial::default() };
-    for (place, line) in head.lines().enumerate() {
-        let words: Vec<&str> = line.split_whitespace().collect();
-        match words[..] {
-            [path] if place == 0 && path.starts_with('/') => trial.path = Some(path.into()),
-            [method, url, ..] if place == 0 && method.chars().all(|c| c.is_ascii_uppercase()) => {
-                trial.method = Some(method.into());
-                let path = url.parse::<http::Uri>().ok().filter(|url| url.path().starts_with('/'));
-                let path = path.and_then(|url| Some(url.path_and_query()?.to_string()));
-                trial.path = Some(path.ok_or("line 1 must have a path that starts with /, or a URL")?);
-            }
-            _ => {
-                let header = line.split_once(':').filter(|_| !line.starts_with(['{', '[', '<']));
-                let not_a_header =
-                    || format!("line {} is not `Name: value`; put an empty line before the body", place + 1);
-                let (name, value) = header.ok_or_else(not_a_header)?;
-                trial.headers.push((name.trim().into(), value.trim().into()));
-            }
-        }
-    }
-    Ok(trial)
-}
-
-fn verdicts(explanation: &Explanation, find: &str) -> Markup {
-    let wanted = find.trim().to_lowercase();
-    let matching = explanation.destinations.iter().filter(|verdict| verdict.matches).count() as u64;
     let listed = explanation.destinations.iter().filter(|verdict| verdict.id.to_lowercase().contains(&wanted));
     let (takers, others): (Vec<_>, Vec<_>) = listed.partition(|verdict| verdict.matches);
-    let left_out = takers.len().saturating_sub(MOST_LISTED) + others.len().saturating_sub(MOST_LISTED);
-    let all = count(explanation.destinations.len() as u64, "destination");
+    let left_out = takers.len().saturating_sub(MAX_LISTED) + others.len().saturating_sub(MAX_LISTED);
     let seen = [("Company", &explanation.company), ("Application", &explanation.application)];
     html! {
         section.card {
-            header {
-                h2 {
-                    (number(matching)) " of " (all) " would get it"
-                }
-            }
+            header { h2 #outcome { (badge(tone, label)) span { (sentence(&explanation.outcome)) } } }
             @if seen.iter().any(|(_, value)| value.is_some()) {
                 dl.facts {
                     @for (name, value) in seen { dt { (name) } dd { (text(value.as_deref().unwrap_or("None"))) } }
                 }
             }
             ul.concerns {
+                @if let Some(caveat) = tried.caveat { li { (badge(Tone::Warning, "Note")) div { (caveat) } } }
+                @if !explanation.routed && !explanation.destinations.is_empty() {
+                    li { span {} p.muted { "No destination would get it now. This is only what the filters make of it." } }
+                }
                 @for note in &explanation.notes { li { (badge(Tone::Warning, "Note")) div { (sentence(note)) } } }
-                @for verdict in takers.iter().take(MOST_LISTED).chain(others.iter().take(MOST_LISTED)) {
-                    (verdict_row(verdict))
+                @for verdict in takers.iter().take(MAX_LISTED).chain(others.iter().take(MAX_LISTED)) {
+                    (verdict_row(verdict, explanation.routed))
                 }
             }
             @if left_out > 0 {
@@ -148,75 +186,56 @@ fn verdicts(explanation: &Explanation, find: &str) -> Markup {
     }
 }
 
-fn verdict_row(verdict: &RouteVerdict) -> Markup {
+fn rules(verdict: &RouteVerdict) -> Markup {
+    html! {
+        ul.rules {
+            @for RuleResult { entry, text: rule, result, cause } in &verdict.rules {
+                li {
+                    span.muted { (entry) } " " code { (text(rule.trim_start_matches("cel "))) } " " b { (result) }
+                    @if let Some(cause) = cause { span.muted { ": " (text(cause)) } }
+                }
+            }
+            @if verdict.rules_left_out > 0 { li.muted { "and " (count(verdict.rules_left_out as u64, "more rule")) } }
+        }
+    }
+}
+
+fn verdict_row(verdict: &RouteVerdict, is_routed: bool) -> Markup {
     html! {
         li data-key=(verdict.id) {
-            @if verdict.matches { (badge(Tone::Good, "Gets it")) } @else { (badge(Tone::Neutral, "Does not")) }
+            @match (verdict.matches, is_routed) {
+                (true, true) => (badge(Tone::Good, "Gets it")),
+                (true, false) => (badge(Tone::Neutral, "Matches")),
+                (false, _) => (badge(Tone::Neutral, "Does not")),
+            }
             div {
                 p {
                     a.name href=(Link::destination(&verdict.id)) { (text(&verdict.id)) }
                     " " span.muted { (text(&verdict.rule)) }
                 }
+                (rules(verdict))
                 @if let Some(cause) = &verdict.request_error {
                     p { "No request can be made of this message. " (sentence(cause)) }
                 } @else if let Some(request) = &verdict.request {
                     details.request open[request.body.is_some()] {
                         summary { code { (text(&request.method)) " " (text(&request.url)) } }
                         (headers(&request.headers))
+                        @for (name, reason) in &request.withheld {
+                            p.footnote { "It has no " code { (text(name)) } ": " (text(reason)) "." }
+                        }
                         @match &request.body {
                             Some(content) if (content.len() as u64) < request.size => {
                                 pre.body tabindex="0" { (body::printable_lines(content)) }
                                 p.footnote { "The start of " (size(request.size)) "." }
                             }
-                            Some(content) => (body::show(content.as_bytes())),
+                            Some(content) => (body::show(&[], content.as_bytes())),
                             None => p.footnote { "The body is the sender's own, unchanged." },
                         }
                     }
                 } @else if verdict.matches {
-                    p.muted { "Only the first " (MOST_REQUESTS_SHOWN) " requests are made." }
+                    p.muted { "Only the first " (MAX_REQUESTS_SHOWN) " requests are made." }
                 }
             }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    /// The path, the headers and the body, with a bar between them.
-    fn parts(pasted: &str) -> Result<String, String> {
-        let trial = parse(pasted)?;
-        let headers: Vec<_> = trial.headers.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let body = String::from_utf8(BASE64_STANDARD.decode(trial.body_base64.unwrap()).unwrap()).unwrap();
-        Ok(format!("{}|{}|{body}", trial.path.unwrap_or_default(), headers.join(",")))
-    }
-
-    #[test]
-    fn each_part_of_a_request_may_be_missing() {
-        assert_eq!(parts("\r\nPOST /a?b=1 HTTP/1.1\r\nX-A: 1:2\r\n\r\nx\r\n\r\ny").unwrap(), "/a?b=1|X-A=1:2|x\n\ny");
-        assert_eq!(parts("POST https://hub.example/a").unwrap(), "/a||");
-        assert_eq!(parts("/a\n\nx").unwrap(), "/a||x");
-        assert_eq!(parse("PUT /a").unwrap().method.unwrap(), "PUT");
-        assert_eq!(parts("ID: 1").unwrap(), "|ID=1|");
-        assert_eq!(parts("{\"a\":\n\n1}").unwrap(), "||{\"a\":\n\n1}");
-    }
-
-    #[test]
-    fn a_mistake_is_named() {
-        assert!(parts("POST a").unwrap_err().contains("line 1"));
-        assert!(parts("POST /a\n{\"a\": 1}").unwrap_err().contains("line 2"));
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-        #[test]
-        fn any_body_comes_through_whole(path in "/[a-z?=:]{0,8}", body in "[^\r]{0,40}") {
-            prop_assert_eq!(parts(&format!("POST {path}\nA: b\n\n{body}")), Ok(format!("{path}|A=b|{body}")));
         }
     }
 }

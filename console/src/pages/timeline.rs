@@ -1,14 +1,14 @@
 //! What became of a message at one destination.
 
 use maud::{Markup, html};
-use waystation_operator::admin::api::{AttemptStory, CopyEvent, CopyState, CopyStory, Story};
+use waystation_api::{AttemptStory, CopyEvent, CopyState, CopyStory, Story};
 
 use crate::view::format::{clock, count, latency, number, text};
 use crate::view::link::Link;
 use crate::view::parts::{Tone, answer_words, badge};
 
 /// The most entries that are shown from the start of a timeline, and from its end.
-const MOST_AT_EACH_END: usize = 25;
+const MAX_AT_EACH_END: usize = 25;
 
 pub(super) fn copy_tone(state: CopyState) -> Tone {
     match state {
@@ -48,6 +48,7 @@ fn capitalized(word: &str) -> String {
 pub(super) fn reason_words(reason: &str) -> String {
     match reason {
         "gave_up" => "The hub gave up on it.".into(),
+        "expired" => "It was older than the destination's maxAge.".into(),
         "cancelled" => "Someone cancelled it.".into(),
         "purged" => "Someone purged it.".into(),
         "queue_full" => "The queue was full.".into(),
@@ -65,7 +66,7 @@ pub(super) fn show(copy: &CopyStory) -> Markup {
     let mut entries: Vec<_> =
         attempts.chain(copy.events.iter().map(|event| (&event.time, event_entry(event)))).collect();
     entries.sort_by_key(|(time, _)| time.parse::<jiff::Timestamp>().ok());
-    let left_out = MOST_AT_EACH_END..entries.len().saturating_sub(MOST_AT_EACH_END);
+    let left_out = MAX_AT_EACH_END..entries.len().saturating_sub(MAX_AT_EACH_END);
     html! {
         @if entries.is_empty() {
             p.empty { (copy.reason.as_deref().map_or("No attempt is on record yet.".into(), reason_words)) }
@@ -122,6 +123,7 @@ fn event_entry(event: &CopyEvent) -> Markup {
         div {
             (words)
             @if let Some(reason) = &event.reason { " " (reason_words(reason)) }
+            @if let Some(user) = &event.user { " By " (text(user)) "." }
             @if let Some(id) = event.new_id { " Its new id is " a.id href=(Link::message(id)) { (id) } "." }
         }
     }

@@ -2,23 +2,48 @@
 
 use std::fmt::Write;
 
+use http::{HeaderMap, HeaderName, HeaderValue, header};
 use maud::{Markup, html};
 use waystation_crds::text::clip;
+use waystation_routing::answer_text;
 
 use super::format::{size, text};
 
-const MOST_TEXT: usize = 64 << 10;
-const MOST_BINARY: usize = 512;
+const MAX_TEXT_BYTES: usize = 64 << 10;
+/// How much of a compressed body is inflated.
+const MAX_INFLATED: usize = 1 << 20;
+const MAX_BINARY_BYTES: usize = 512;
 /// JSON that is nested deeper than this is not indented any further.
 const DEEPEST_INDENT: usize = 16;
 
 /// The start of a body: JSON laid out, other text as it is, and anything else in hexadecimal.
-pub(crate) fn show(body: &[u8]) -> Markup {
-    let (content, note) = describe(body);
+pub(crate) fn show(headers: &[(String, String)], body: &[u8]) -> Markup {
+    let (content, note) = match decode(headers, body) {
+        Some(decoded) => {
+            let (content, note) = describe(decoded.as_bytes());
+            (content, format!("Decoded from {}: {note}", size(body.len() as u64)))
+        }
+        None => describe(body),
+    };
     html! {
         @if !content.is_empty() { pre.body tabindex="0" { (content) } }
         p.footnote { (note) }
     }
+}
+
+/// The text of a body that is compressed or is not in UTF-8, as filters and templates read it.
+fn decode(headers: &[(String, String)], body: &[u8]) -> Option<String> {
+    let parse =
+        |(name, value): &(String, String)| HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+    let headers: HeaderMap = headers.iter().filter_map(parse).collect();
+    let is_plain = str::from_utf8(body).is_ok_and(|text| !text.contains('\0'));
+    if is_plain && !headers.contains_key(header::CONTENT_ENCODING) {
+        return None;
+    }
+    let decoded = answer_text(&headers, body, MAX_INFLATED);
+    // A text with a few bytes that are not valid can still be read. Any other body is not text.
+    let unreadable = decoded.matches([char::REPLACEMENT_CHARACTER, '\0']).count();
+    (unreadable * 10 < decoded.chars().count() && !decoded.contains('\0')).then_some(decoded)
 }
 
 /// What to show of a body, and a note on what that is.
@@ -28,9 +53,9 @@ fn describe(body: &[u8]) -> (String, String) {
     }
     let whole_size = size(body.len() as u64);
     let Some(written) = str::from_utf8(body).ok().filter(|written| !written.contains('\0')) else {
-        let shown = &body[..body.len().min(MOST_BINARY)];
+        let shown = &body[..body.len().min(MAX_BINARY_BYTES)];
         let cut = if shown.len() < body.len() {
-            format!(" Only the first {MOST_BINARY} bytes are shown.")
+            format!(" Only the first {MAX_BINARY_BYTES} bytes are shown.")
         } else {
             String::new()
         };
@@ -42,8 +67,8 @@ fn describe(body: &[u8]) -> (String, String) {
         Some(Err(error)) => (written.to_owned(), format!("text that is not valid JSON: {error}")),
         None => (written.to_owned(), "text".to_owned()),
     };
-    let cut = if content.len() > MOST_TEXT { " Only the start is shown." } else { "" };
-    (printable_lines(clip(&content, MOST_TEXT)), format!("{whole_size} of {kind}.{cut}"))
+    let cut = if content.len() > MAX_TEXT_BYTES { " Only the start is shown." } else { "" };
+    (printable_lines(clip(&content, MAX_TEXT_BYTES)), format!("{whole_size} of {kind}.{cut}"))
 }
 
 /// A text that keeps its line breaks and tabs, with every other control code spelt out.
@@ -63,7 +88,7 @@ fn lay_out(json: &str) -> String {
     let mut has_just_opened = false;
     let new_line = |out: &mut String, depth: usize| *out += &format!("\n{}", "  ".repeat(depth.min(DEEPEST_INDENT)));
     for character in json.chars() {
-        if out.len() > MOST_TEXT {
+        if out.len() > MAX_TEXT_BYTES {
             break;
         }
         if in_string {
@@ -139,8 +164,19 @@ mod tests {
 
         for huge in ["é".repeat(1 << 20), "[".repeat(1 << 20) + &"]".repeat(1 << 20)] {
             let (content, note) = describe(huge.as_bytes());
-            assert!(content.len() <= MOST_TEXT && note.ends_with("Only the start is shown."), "{note}");
+            assert!(content.len() <= MAX_TEXT_BYTES && note.ends_with("Only the start is shown."), "{note}");
         }
+    }
+
+    #[test]
+    fn a_compressed_utf16_or_latin1_body_is_shown_as_its_text() {
+        let shown = |name: &str, value: &str, body: &[u8]| show(&[(name.into(), value.into())], body).0;
+        let gzip = b"\x1f\x8b\x08\0\0\0\0\0\0\x03\xcb\x48\xcd\xc9\xc9\x07\0\x86\xa6\x10\x36\x05\0\0\0";
+        assert!(shown("content-encoding", "gzip", gzip).contains(">hello<"));
+        let utf16: Vec<u8> = "\u{feff}Renée".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert!(shown("content-type", "text/plain", &utf16).contains(">Renée<"));
+        assert!(shown("content-type", "text/plain; charset=iso-8859-1", b"Ren\xe9e").contains(">Renée<"));
+        assert!(shown("content-type", "image/png", &[0xff; 64]).contains("ff ff ff"));
     }
 
     fn any_json() -> impl Strategy<Value = Value> {
@@ -165,8 +201,8 @@ mod tests {
 
         #[test]
         fn no_body_becomes_markup(body in any_body()) {
-            let own_tags = if describe(&body).0.is_empty() { 2 } else { 4 };
-            prop_assert_eq!(show(&body).0.matches('<').count(), own_tags);
+            let own_tags = if show(&[], &body).0.starts_with("<p ") { 2 } else { 4 };
+            prop_assert_eq!(show(&[], &body).0.matches('<').count(), own_tags);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Charts of attempts, as inline SVG. The bars stretch to any width, and their labels are ordinary text beside them.
 
 use maud::{Markup, html};
-use waystation_operator::admin::api::{Chart, ChartSpan, Point, Tally};
+use waystation_api::{Chart, ChartSpan, Point, Tally};
 
 use super::format::{count, in_utc, latency, number};
 use super::link::Link;

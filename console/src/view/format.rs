@@ -17,7 +17,7 @@ pub(crate) fn sentence(message: &str) -> Markup {
     let first_word = message.split(' ').next().unwrap_or_default();
     // A field's name, such as `since:` or `spec.url`, keeps its case.
     let starts_with_a_word = first_word.chars().all(|c| c.is_ascii_lowercase());
-    let mut whole = message.to_string();
+    let mut whole = Vec::from_iter(message.split(' ').map(readable_time)).join(" ");
     if let Some(initial) = whole.get_mut(..1).filter(|_| starts_with_a_word) {
         initial.make_ascii_uppercase();
     }
@@ -31,6 +31,15 @@ pub(crate) fn sentence(message: &str) -> Markup {
         @for (place, part) in whole.split('`').enumerate() {
             @if place % 2 == 1 { code { (part) } } @else { (part) }
         }
+    }
+}
+
+/// A word as it is, unless it is an RFC 3339 time. That is written as the pages write times.
+fn readable_time(word: &str) -> String {
+    let bare = word.trim_end_matches([',', ';', '.', ':']);
+    match bare.parse::<Timestamp>() {
+        Ok(time) => format!("{}{}", time.strftime("%F %T UTC"), &word[bare.len()..]),
+        Err(_) => word.into(),
     }
 }
 
@@ -126,5 +135,6 @@ mod tests {
         assert_eq!(sentence("run `<b>`\u{202e}").0, "Run <code>&lt;b&gt;</code>\\u{202e}.");
         assert_eq!(sentence("since: one ` is no code").0, "since: one ` is no code.");
         assert_eq!(sentence("é").0, "é.");
+        assert_eq!(sentence("due at 2026-03-01T10:00:00.123Z; soon").0, "Due at 2026-03-01 10:00:00 UTC; soon.");
     }
 }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use http::{StatusCode, header};
 use maud::{DOCTYPE, Markup, html};
+use waystation_api::{CallError, Me, Right};
 
 use super::format::{sentence, text};
-use crate::admin::Failure;
 
 /// How often a live page is fetched again.
 pub(crate) const LIVE: Duration = Duration::from_secs(2);
 
 /// The most that is read of a refusal which axum has written by itself.
-const LONGEST_REFUSAL: usize = 4096;
+const MAX_REFUSAL_BYTES: usize = 4096;
 
 /// An entry of the navigation bar.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,21 +53,23 @@ impl Page {
             p #cause { "This browser is not signed in, or the console has been restarted." }
             p {
                 "Open the last address that " code { "waystation console" } " or " code { "waystation run" }
-                " has printed. Each address works once, and a new one is printed when it has been used."
+                " has printed. Each address works once, and a new one is printed when it has been used. \
+                  You then come back to this page."
             }
         };
-        Self::trouble(StatusCode::UNAUTHORIZED, "Sign in from the terminal", &advice)
+        Self::trouble(StatusCode::UNAUTHORIZED, "Sign in from the terminal", &advice).refreshed(LIVE)
     }
 
     fn trouble(status: StatusCode, title: &str, advice: &Markup) -> Self {
         Self { status, ..Self::new(title, html! { section.card.blank { h1 { (title) } (advice) } }) }
     }
 
-    fn render(&self, read_only: bool) -> Markup {
+    fn render(&self, me: &Me, read_only: bool) -> Markup {
+        let may = |right| me.user.is_none() || me.may_anywhere(right);
         let entries = [
-            (Section::Overview, "/", "Overview"),
-            (Section::Messages, "/messages", "Messages"),
-            (Section::Route, "/route", "Try a route"),
+            Some((Section::Overview, "/", "Overview")),
+            may(Right::Messages).then_some((Section::Messages, "/messages", "Messages")),
+            may(Right::Status).then_some((Section::Route, "/route", "Try a route")),
         ];
         html! {
             (DOCTYPE)
@@ -88,12 +90,13 @@ impl Page {
                             img src="/icon.svg" alt="" width="20" height="20"; span { "Waystation" }
                         }
                         nav aria-label="Pages" {
-                            @for (section, path, name) in entries {
+                            @for (section, path, name) in entries.into_iter().flatten() {
                                 a href=(path) aria-current=[(self.section == Some(section)).then_some("page")] {
                                     (name)
                                 }
                             }
                         }
+                        @if let Some(user) = &me.user { span.muted #user { "Signed in as " (text(user)) } }
                         @if read_only { span.tag { "Read-only" } }
                     }
                     div #notice role="alert" hidden {}
@@ -115,34 +118,32 @@ impl IntoResponse for Page {
     }
 }
 
-impl From<Failure> for Page {
-    fn from(failure: Failure) -> Self {
+impl From<CallError> for Page {
+    fn from(failure: CallError) -> Self {
         let cause = sentence(&failure.to_string());
         let way_out = html! { p #cause { (cause) } p { a href="/" { "Go to the overview" } } };
         match failure {
-            Failure::Unreachable(_) => {
+            CallError::Unreachable(_) => {
                 let advice = html! { p #cause { (cause) } p.muted { "This page tries again by itself." } };
                 Self::trouble(StatusCode::SERVICE_UNAVAILABLE, "The hub cannot be reached", &advice).refreshed(LIVE)
             }
-            Failure::NotFound(_) => Self::trouble(StatusCode::NOT_FOUND, "Not found", &way_out),
-            Failure::Refused(_) => Self::trouble(StatusCode::BAD_REQUEST, "That cannot be done", &way_out),
+            CallError::NotFound(_) => Self::trouble(StatusCode::NOT_FOUND, "Not found", &way_out),
+            CallError::Invalid(_) | CallError::Refused(_) => {
+                Self::trouble(StatusCode::BAD_REQUEST, "That cannot be done", &way_out)
+            }
         }
     }
 }
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        Page::from(self).into_response()
-    }
-}
-
 /// Renders the page that a response carries. A bare refusal, as of a malformed address, becomes a page too.
-pub(crate) async fn around(mut response: Response, read_only: bool) -> Response {
+pub(crate) async fn around(mut response: Response, me: &Me, read_only: bool) -> Response {
     let status = response.status();
+    let cookies =
+        AppendHeaders(response.headers().get(header::SET_COOKIE).map(|cookie| (header::SET_COOKIE, cookie.clone())));
     let page = match response.extensions_mut().remove::<Page>() {
         Some(page) => page,
         None if status.is_client_error() => {
-            let body = axum::body::to_bytes(response.into_body(), LONGEST_REFUSAL).await.unwrap_or_default();
+            let body = axum::body::to_bytes(response.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default();
             let cause = match status {
                 StatusCode::PAYLOAD_TOO_LARGE => {
                     "the form is larger than 1 MiB; `waystation explain` takes a file".into()
@@ -150,10 +151,15 @@ pub(crate) async fn around(mut response: Response, read_only: bool) -> Response 
                 _ if body.is_empty() => status.to_string(),
                 _ => String::from_utf8_lossy(&body).into_owned(),
             };
-            Page { status, ..Failure::Refused(cause).into() }
+            Page { status, ..CallError::Refused(cause).into() }
         }
         None => return response,
     };
-    (page.status, [(header::CONTENT_TYPE, "text/html; charset=utf-8")], page.render(read_only).into_string())
+    (
+        page.status,
+        cookies,
+        [(header::CONTENT_TYPE, "text/html; charset=utf-8")],
+        page.render(me, read_only).into_string(),
+    )
         .into_response()
 }

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use maud::Render;
-use waystation_queue::Queue;
+use waystation_message::Queue;
 
 /// A path and its parameters.
 #[derive(Clone)]

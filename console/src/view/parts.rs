@@ -1,9 +1,10 @@
 //! Small pieces that several pages use.
 
 use maud::{Markup, html};
+use waystation_api::{self as api, DestinationStatus, Severity};
 use waystation_crds::resource::{LastFailure, State};
-use waystation_operator::admin::api::DestinationStatus;
-use waystation_queue::Queue;
+use waystation_crds::text::shorten;
+use waystation_message::Queue;
 
 use super::format::{number, size, text};
 use super::link::Link;
@@ -27,17 +28,50 @@ pub(crate) fn badge(tone: Tone, label: &str) -> Markup {
     html! { span.badge.(class) { svg viewBox="0 0 12 12" aria-hidden="true" { path d=(shape) {} } (text(label)) } }
 }
 
-/// A destination's state, in a word or two.
-pub(crate) fn state_of(destination: &DestinationStatus) -> (Tone, &str) {
-    match destination.state {
-        _ if destination.full => (Tone::Bad, "Full"),
-        None => (Tone::Bad, "No queues"),
-        Some(State::Offline) => (Tone::Bad, "Offline"),
-        Some(State::Blocked) => (Tone::Bad, "Blocked"),
-        Some(State::Suspended) => (Tone::Neutral, "Suspended"),
-        Some(State::Draining) => (Tone::Neutral, "Draining"),
-        Some(State::Online) if destination.owner.is_none() => (Tone::Warning, "No owner"),
-        Some(State::Online) => (Tone::Good, "Online"),
+pub(crate) fn tone_of(severity: Severity) -> Tone {
+    match severity {
+        Severity::Problem => Tone::Bad,
+        Severity::Warning => Tone::Warning,
+        Severity::Note => Tone::Neutral,
+    }
+}
+
+/// A destination's state and the kinds of its troubles, as the operator has judged them.
+pub(crate) fn health_words(destination: &DestinationStatus) -> Vec<String> {
+    let mut words = vec![destination.state.map_or("No queues".into(), |state| format!("{state:?}"))];
+    for kind in &destination.troubles {
+        // `DeadLetters` becomes `Dead letters`.
+        let spaced = kind.char_indices().map(|(place, letter)| match letter {
+            'A'..='Z' if place > 0 => format!(" {}", letter.to_ascii_lowercase()),
+            _ => letter.into(),
+        });
+        words.extend(Some(spaced.collect()).filter(|kind| !words.contains(kind)));
+    }
+    words
+}
+
+/// A destination's health in one badge, which is green only if the operator calls it healthy.
+pub(crate) fn health(destination: &DestinationStatus) -> Markup {
+    let is_well = destination.healthy && destination.state == Some(State::Online);
+    let tone = destination.severity.map_or(if is_well { Tone::Good } else { Tone::Neutral }, tone_of);
+    let mut words = health_words(destination);
+    // An online destination's trouble says more than that it is online.
+    if words.len() > 1 && destination.state == Some(State::Online) {
+        words.remove(0);
+    }
+    badge(tone, &words[0])
+}
+
+/// A text of any length in a table's cell. The rest of a long one opens at a touch or a key.
+pub(crate) fn folded(content: &str) -> Markup {
+    const MAX_UNFOLDED: usize = 120;
+    let content = text(content);
+    html! {
+        @if content.len() <= MAX_UNFOLDED {
+            (content)
+        } @else {
+            details.folded { summary { span { (shorten(&content, MAX_UNFOLDED)) } } (content) }
+        }
     }
 }
 
@@ -58,10 +92,9 @@ pub(crate) fn failed_messages(destination: &DestinationStatus, failure: &LastFai
     }
 }
 
-/// An answer's status and its start. An answer with no body has the status as its start already.
-pub(crate) fn answer_words(status: Option<impl ToString>, excerpt: &str) -> String {
-    let status = status.map(|status| status.to_string()).filter(|status| !excerpt.starts_with(status));
-    text(format!("{} {excerpt}", status.unwrap_or_default()).trim()).into_owned()
+/// An answer's status and its start.
+pub(crate) fn answer_words(status: Option<impl TryInto<u16>>, excerpt: &str) -> String {
+    text(&api::answer_words(status, excerpt)).into_owned()
 }
 
 /// A queue's length. It links to the messages if there are any, and is a question mark if NATS has not given it.
@@ -117,6 +150,11 @@ pub(crate) fn field(label: &str, name: &str, value: &str, example: &str) -> Mark
             input name=(name) value=(value) placeholder=(example) spellcheck="false";
         }
     }
+}
+
+/// The way on through a search that has found nothing yet. The script takes it by itself.
+pub(crate) fn searching_on(next: &Link) -> Markup {
+    html! { "Still searching, and no message has matched so far. " a href=(next) data-continue { "Search on" } }
 }
 
 /// Why something that was asked for cannot be shown.

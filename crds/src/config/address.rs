@@ -51,7 +51,7 @@ pub(super) fn has_login(url: &Url) -> bool {
 }
 
 /// Parses a destination's URL. No error repeats the URL, which may hold credentials.
-pub(crate) fn http_url(text: &str) -> Result<Url, String> {
+pub fn http_url(text: &str) -> Result<Url, String> {
     let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
     if !matches!(scheme.as_deref(), Some("http" | "https")) {
         return Err("must start with http:// or https://".into());

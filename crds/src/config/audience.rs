@@ -7,13 +7,21 @@
 use serde_json::json;
 
 use super::address::{Address, public_url};
-use crate::resource::DestinationSpec;
+use crate::resource::{AuthSpec, DestinationSpec};
 
 /// All that decides which host and which resource get the credentials. No part of it is secret.
 pub(super) fn of(address: &Address, spec: &DestinationSpec) -> String {
     let client = spec.auth.as_ref().and_then(|auth| auth.oauth2.as_ref());
+    let names_identity = |auth: &&AuthSpec| {
+        auth.service_account.is_some()
+            || auth.aws.is_some()
+            || client.is_some_and(|client| client.service_account.is_some())
+    };
+    let identity = spec.auth.as_deref().filter(names_identity);
     let place = match address {
-        Address::Url(url) if client.is_none() && spec.request.is_none() => return public_url(url),
+        Address::Url(url) if client.is_none() && identity.is_none() && spec.request.is_none() => {
+            return public_url(url);
+        }
         Address::Url(url) => json!(public_url(url)),
         Address::Secret(secret) => json!([secret.name, secret.key]),
     };
@@ -22,7 +30,10 @@ pub(super) fn of(address: &Address, spec: &DestinationSpec) -> String {
     let request_line = spec.request.as_ref().map(|request| {
         json!([request.method, request.path, request.forward_path, request.strip_prefix, request.query])
     });
-    json!([place, host, grant, request_line]).to_string()
+    match identity {
+        None => json!([place, host, grant, request_line]).to_string(),
+        Some(identity) => json!([place, host, grant, request_line, identity]).to_string(),
+    }
 }
 
 #[cfg(test)]

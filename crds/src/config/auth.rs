@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use http::HeaderName;
 use url::Url;
 
+use super::account::Account;
 use super::address::{has_login, http_url};
+use super::aws::{Aws, AwsIdentity};
 use super::headers::settable_header;
 use super::values::secret_ref;
 use crate::Invalid;
@@ -35,6 +37,10 @@ pub enum Auth {
     Header(HeaderName, SecretRef),
     /// `Authorization: Bearer`, with a token that this client fetches.
     OAuth2(Box<OAuth2>),
+    /// `Authorization: Bearer`, with a token of this account.
+    ServiceAccount(Account),
+    /// A signature for AWS.
+    Aws(Box<Aws>),
 }
 
 /// An OAuth2 client that gets its tokens by the client credentials grant.
@@ -44,33 +50,56 @@ pub struct OAuth2 {
     pub token_url: Url,
     /// The client's id.
     pub client_id: String,
-    /// The client's secret.
-    pub secret: SecretRef,
+    /// How the client proves who it is.
+    pub proof: ClientProof,
     /// The scopes to ask for.
     pub scopes: Vec<String>,
     /// Further parameters of the request for a token.
     pub params: BTreeMap<String, String>,
-    /// Where the id and the secret are sent.
-    pub style: OAuth2Style,
+}
+
+/// How an OAuth2 client proves who it is.
+#[derive(Clone, Debug)]
+pub enum ClientProof {
+    /// With this secret, which is sent in this place.
+    Secret(SecretRef, OAuth2Style),
+    /// With a token of this account as its assertion (RFC 7523).
+    Assertion(Account),
 }
 
 impl Auth {
     pub(super) fn compile(spec: &AuthSpec) -> Result<Self, Invalid> {
         let secret =
             |kind: &str, given| secret_ref(given).map_err(|invalid| invalid.under(format!("{kind}.secretRef")));
-        match (&spec.bearer, &spec.basic, &spec.header, &spec.oauth2) {
-            (Some(bearer), None, None, None) => Ok(Self::Bearer(secret("bearer", &bearer.secret_ref)?)),
-            (None, Some(basic), None, None) => {
+        match (&spec.bearer, &spec.basic, &spec.header, &spec.oauth2, &spec.service_account, &spec.aws) {
+            (Some(bearer), None, None, None, None, None) => Ok(Self::Bearer(secret("bearer", &bearer.secret_ref)?)),
+            (None, Some(basic), None, None, None, None) => {
                 require(!basic.username.contains(':'), "basic.username", "must not contain a colon")?;
                 Ok(Self::Basic(basic.username.clone(), secret("basic", &basic.secret_ref)?))
             }
-            (None, None, Some(header), None) => {
+            (None, None, Some(header), None, None, None) => {
                 Ok(Self::Header(settable_header("header.name", &header.name)?, secret("header", &header.secret_ref)?))
             }
-            (None, None, None, Some(client)) => {
+            (None, None, None, Some(client), None, None) => {
                 Ok(Self::OAuth2(Box::new(OAuth2::compile(client).map_err(|invalid| invalid.under("oauth2"))?)))
             }
-            _ => Err(Invalid::new("", "give exactly one of bearer, basic, header and oauth2")),
+            (None, None, None, None, Some(account), None) => {
+                Account::compile(account).map(Self::ServiceAccount).map_err(|invalid| invalid.under("serviceAccount"))
+            }
+            (None, None, None, None, None, Some(aws)) => {
+                Ok(Self::Aws(Box::new(Aws::compile(aws).map_err(|invalid| invalid.under("aws"))?)))
+            }
+            _ => Err(Invalid::new("", "give exactly one of bearer, basic, header, oauth2, serviceAccount and aws")),
+        }
+    }
+
+    /// The account whose tokens it needs, if it needs any.
+    pub fn account(&self) -> Option<&Account> {
+        match self {
+            Self::ServiceAccount(account) => Some(account),
+            Self::OAuth2(client) if let ClientProof::Assertion(account) = &client.proof => Some(account),
+            Self::Aws(aws) if let AwsIdentity::Role { account, .. } = &aws.identity => Some(account),
+            _ => None,
         }
     }
 }
@@ -92,11 +121,28 @@ impl OAuth2 {
         Ok(Self {
             token_url,
             client_id: short_text("clientId", &spec.client_id)?,
-            secret: secret_ref(&spec.secret_ref).map_err(|invalid| invalid.under("secretRef"))?,
+            proof: ClientProof::compile(spec)?,
             scopes: compile_each("scopes", &spec.scopes, MAX_SCOPES, |scope| short_text("", scope))?,
             params: spec.params.clone(),
-            style: spec.style.unwrap_or(OAuth2Style::Basic),
         })
+    }
+}
+
+impl ClientProof {
+    fn compile(spec: &OAuth2Auth) -> Result<Self, Invalid> {
+        match (&spec.secret_ref, &spec.service_account) {
+            (Some(secret), None) => {
+                let secret = secret_ref(secret).map_err(|invalid| invalid.under("secretRef"))?;
+                Ok(Self::Secret(secret, spec.style.unwrap_or(OAuth2Style::Basic)))
+            }
+            (None, Some(account)) => {
+                require(spec.style.is_none(), "style", "is only for secretRef: an assertion is always in the form")?;
+                let sets_assertion = spec.params.keys().any(|name| name.starts_with("client_assertion"));
+                require(!sets_assertion, "params", "cannot set the assertion, which serviceAccount gives")?;
+                Account::compile(account).map(Self::Assertion).map_err(|invalid| invalid.under("serviceAccount"))
+            }
+            _ => Err(Invalid::new("", "give exactly one of secretRef and serviceAccount")),
+        }
     }
 }
 

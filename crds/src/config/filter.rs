@@ -11,18 +11,6 @@ use crate::resource::{CriterionSpec, DestinationSpec};
 const MAX_ENTRIES: usize = 1000;
 const EMPTY_LIST: &str = "must not be empty: leave it out instead";
 
-/// An expression that compiles and can never work, such as one that calls an unknown function.
-///
-/// A flaw does not stop [`DestinationConfig::compile`](super::DestinationConfig::compile), because an expression that
-/// is in force at an upgrade keeps running. Whoever admits an edit refuses the flaws that are new.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flaw {
-    /// The expression's source.
-    pub expression: String,
-    /// The field, such as `spec.include[0].cel`, and the cause, with a suggestion where one is close.
-    pub invalid: Invalid,
-}
-
 pub(super) fn compile(spec: &DestinationSpec) -> Result<Filter, Invalid> {
     let include = match &spec.include {
         Some(entries) => criteria("include", entries)?,
@@ -33,18 +21,6 @@ pub(super) fn compile(spec: &DestinationSpec) -> Result<Filter, Invalid> {
         None => Vec::new(),
     };
     Ok(Filter { include, exclude })
-}
-
-/// At most one flaw for each of the filter's expressions.
-pub(super) fn flaws(filter: &Filter) -> Vec<Flaw> {
-    let mut flaws = Vec::new();
-    for (entry, expression) in filter.expressions() {
-        if let Some(cause) = expression.flaw_as_condition() {
-            let invalid = Invalid::new(format!("spec.{entry}.cel"), cause);
-            flaws.push(Flaw { expression: expression.source().into(), invalid });
-        }
-    }
-    flaws
 }
 
 fn criteria(field: &str, entries: &[CriterionSpec]) -> Result<Vec<Criterion>, Invalid> {

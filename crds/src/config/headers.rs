@@ -8,7 +8,7 @@ use crate::Invalid;
 use crate::invalid::require;
 
 /// Whether a header describes one connection or one request's framing, and so is never passed on.
-pub fn is_hop_by_hop(name: &HeaderName) -> bool {
+pub(super) fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
         "connection"

@@ -1,19 +1,17 @@
 //! The validated `history` of the settings, and the filter of a search.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use waystation_routing::{Criterion, Expression, Filter, Route, Router, Source};
+use waystation_routing::Source;
 
-use super::settings::{Settings, check_name};
 use super::source;
-use super::values::{ANY_SPAN, bytes, span};
+use super::values::{ANY_SPAN, bytes, check_name, span};
 use crate::Invalid;
 use crate::invalid::require;
 use crate::resource::HistorySpec;
 use crate::size::{GI, KI};
 
-const MOST_FIELDS: usize = 8;
+const MAX_FIELDS: usize = 8;
 
 /// What is remembered of each message.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,8 +26,6 @@ pub struct HistorySettings {
     pub bodies: bool,
     /// The names and sources of the values that are kept for searching. There are none while history is off.
     pub fields: Vec<(String, Source)>,
-    /// The user has set some field, which the first release would ignore.
-    pub(super) is_given: bool,
 }
 
 impl Default for HistorySettings {
@@ -40,7 +36,6 @@ impl Default for HistorySettings {
             size_in_force: None,
             bodies: false,
             fields: Vec::new(),
-            is_given: false,
         }
     }
 }
@@ -49,7 +44,7 @@ impl HistorySettings {
     /// The most that history reserves if the user has chosen no size.
     pub const DEFAULT_SIZE: u64 = 2 * GI;
     /// The least that history can work with.
-    pub const SMALLEST_SIZE: u64 = 128 * KI;
+    pub const MIN_SIZE: u64 = 128 * KI;
 
     /// Whether anything is recorded.
     pub fn is_on(&self) -> bool {
@@ -63,9 +58,9 @@ impl HistorySettings {
 
     pub(super) fn compile(spec: &HistorySpec) -> Result<Self, Invalid> {
         let retention = span("retention", &spec.retention, Self::default().retention, ANY_SPAN)?;
-        let size = bytes("size", &spec.size, Self::DEFAULT_SIZE, Self::SMALLEST_SIZE..=u64::MAX)?;
+        let size = bytes("size", &spec.size, Self::DEFAULT_SIZE, Self::MIN_SIZE..=u64::MAX)?;
         let count = spec.fields.len();
-        require(count <= MOST_FIELDS, "fields", format_args!("has {count} entries, and may have {MOST_FIELDS}"))?;
+        require(count <= MAX_FIELDS, "fields", format_args!("has {count} entries, and may have {MAX_FIELDS}"))?;
         let mut fields = Vec::new();
         for (name, given) in &spec.fields {
             let field = format!("fields[{name:?}]");
@@ -79,40 +74,23 @@ impl HistorySettings {
             size_in_force: None,
             bodies: is_on && spec.bodies == Some(true),
             fields: if is_on { fields } else { Vec::new() },
-            is_given: *spec != HistorySpec::default(),
         })
     }
 }
 
-/// A router with one route, which matches the messages that the expression `cel` is true of.
-pub fn search_router(settings: &Settings, cel: &str) -> Result<Router, Invalid> {
-    let expression = Expression::compile(cel).map_err(|error| Invalid::new("cel", error))?;
-    if let Some(flaw) = expression.flaw_as_condition() {
-        return Err(Invalid::new("cel", flaw));
-    }
-    let filter = Filter { include: vec![Criterion::Cel(expression)], exclude: Vec::new() };
-    Ok(Router::new(
-        &settings.sources,
-        vec![Route { filter: Arc::new(filter), ordering_key: None, senders: None, tenant: None }],
-    ))
-}
-
 #[cfg(test)]
 mod tests {
-    use waystation_routing::level;
-
     use super::*;
+    use crate::config::Settings;
 
     fn compile(yaml: &str) -> Result<Settings, Invalid> {
         Settings::compile(&serde_yaml::from_str(yaml).unwrap())
     }
 
     #[test]
-    fn history_is_on_by_default_and_any_field_of_it_needs_the_second_release() {
+    fn history_is_on_by_default_and_keeps_no_bodies() {
         let unset = compile("{}").unwrap();
         assert!(unset.history.is_on() && !unset.history.bodies);
-        assert_eq!(unset.feature_level(), level::FIRST_RELEASE);
-        assert_eq!(compile("history: {bodies: false}").unwrap().feature_level(), level::SECOND_RELEASE);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::size::{GI, MI};
 use crate::{Invalid, timespan};
 
 /// A shorter interval acts as this one, so that a setting of 0 cannot make a worker spin.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The delays after a message's first errors, where neither `errorRetry` nor `errorBackoff` is set.
 const DEFAULT_BACKOFF: [Duration; 4] =
@@ -48,7 +48,7 @@ impl Default for Retries {
 
 impl Retries {
     /// How many entries `errorBackoff` may have.
-    pub const MOST_BACKOFF_STEPS: usize = 8;
+    pub const MAX_BACKOFF_STEPS: usize = 8;
 
     pub(super) fn overridden(
         &self,
@@ -57,13 +57,13 @@ impl Retries {
         error_backoff: &Option<Vec<Span>>,
         error_giveup: &Option<Span>,
     ) -> Result<Self, Invalid> {
-        let step = |step: &Span| Ok(parse_span("", &step.text(), ANY_SPAN)?.max(SHORTEST_INTERVAL));
+        let step = |step: &Span| Ok(parse_span("", &step.text(), ANY_SPAN)?.max(MIN_INTERVAL));
         Ok(Self {
-            offline_retry: span("offlineRetry", offline_retry, self.offline_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
+            offline_retry: span("offlineRetry", offline_retry, self.offline_retry, ANY_SPAN)?.max(MIN_INTERVAL),
             probes_early: self.probes_early && offline_retry.is_none(),
-            error_retry: span("errorRetry", error_retry, self.error_retry, ANY_SPAN)?.max(SHORTEST_INTERVAL),
+            error_retry: span("errorRetry", error_retry, self.error_retry, ANY_SPAN)?.max(MIN_INTERVAL),
             error_backoff: match error_backoff {
-                Some(steps) => Some(compile_each("errorBackoff", steps, Self::MOST_BACKOFF_STEPS, step)?),
+                Some(steps) => Some(compile_each("errorBackoff", steps, Self::MAX_BACKOFF_STEPS, step)?),
                 None if error_retry.is_some() => Some(self.error_backoff.clone().unwrap_or_default()),
                 None => self.error_backoff.clone(),
             },
@@ -179,7 +179,7 @@ impl Tuning {
             Some(text) => {
                 let cause = format_args!("needs a unit, such as {text}h or {text}s");
                 require(text.parse::<f64>().is_err(), "maxPingInterval", cause)?;
-                parse_span("maxPingInterval", &text, ANY_SPAN)?.max(SHORTEST_INTERVAL)
+                parse_span("maxPingInterval", &text, ANY_SPAN)?.max(MIN_INTERVAL)
             }
             None => self.max_ping_interval,
         };
@@ -224,7 +224,7 @@ impl Tuning {
             OfflineProbe::Fixed => fixed,
             OfflineProbe::Backoff => (self.scan_interval.saturating_mul(self.ping_rate) / 100)
                 .saturating_mul(attempt)
-                .clamp(SHORTEST_INTERVAL, self.max_ping_interval),
+                .clamp(MIN_INTERVAL, self.max_ping_interval),
         }
     }
 }

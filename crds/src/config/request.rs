@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use http::HeaderName;
-use http::header::{AUTHORIZATION, HOST};
+use http::header::{AUTHORIZATION, CONTENT_ENCODING, HOST};
 use waystation_routing::HubSources;
 use waystation_routing::template::{BodySource, HeaderSource, PathSource, RequestTemplate, TemplateSource};
 
-use super::headers::{header_name, is_hubs_own, settable_header};
+use super::headers::settable_header;
 use crate::Invalid;
-use crate::invalid::{compile_each, require};
+use crate::invalid::require;
 use crate::resource::{DestinationSpec, RequestSpec};
 
 /// The published config carries every template, so each is bounded.
@@ -24,12 +24,14 @@ pub(super) fn compile(spec: &DestinationSpec, sources: &HubSources) -> Result<Op
     let bytes = serde_json::json!(request).to_string().len();
     require(bytes <= MAX_BYTES, "", format_args!("may take {} KiB as JSON", MAX_BYTES >> 10))?;
     require(request.query.len() <= MAX_ENTRIES, "query", format_args!("may have {MAX_ENTRIES} entries"))?;
+    let is_for_aws = spec.auth.as_ref().is_some_and(|auth| auth.aws.is_some());
+    let cause = "would let a sender's query choose what AWS does with the hub's rights: use path and query";
+    require(!is_for_aws || request.forward_path != Some(true), "forwardPath", cause)?;
     let source = TemplateSource {
         method: request.method.as_deref(),
         path: path(request)?,
         query: request.query.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect(),
         headers: headers(request, spec)?,
-        remove_headers: compile_each("removeHeaders", &request.remove_headers, MAX_ENTRIES, |name| removable(name))?,
         body: body(request)?,
     };
     match RequestTemplate::compile(source, sources) {
@@ -48,10 +50,15 @@ fn path(request: &RequestSpec) -> Result<Option<PathSource<'_>>, Invalid> {
 }
 
 fn body(request: &RequestSpec) -> Result<Option<BodySource<'_>>, Invalid> {
-    match (&request.json, &request.text) {
-        (Some(_), Some(_)) => Err(Invalid::new("text", "give only one of json and text")),
-        (Some(document), None) => Ok(Some(BodySource::Json(document))),
-        (None, text) => Ok(text.as_deref().map(BodySource::Text)),
+    match (&request.json, &request.text, &request.form) {
+        (Some(_), Some(_), _) => Err(Invalid::new("text", "give only one of json and text")),
+        (Some(document), None, None) => Ok(Some(BodySource::Json(document))),
+        (None, text, None) => Ok(text.as_deref().map(BodySource::Text)),
+        (None, None, Some(fields)) => {
+            require(fields.len() <= MAX_ENTRIES, "form", format_args!("may have {MAX_ENTRIES} entries"))?;
+            Ok(Some(BodySource::Form(fields.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect())))
+        }
+        (_, _, Some(_)) => Err(Invalid::new("form", "give only one of json, text and form")),
     }
 }
 
@@ -80,17 +87,13 @@ fn field_that_sets(name: &HeaderName, spec: &DestinationSpec) -> Option<&'static
         Some("spec.headers")
     } else if auth_header.is_some_and(|header| is_same(&header.name)) {
         Some("spec.auth.header")
+    } else if spec.compression.is_some() && name == CONTENT_ENCODING {
+        Some("spec.compression")
     } else if spec.signing.is_some() && SIGNING_HEADERS.into_iter().any(is_same) {
         Some("spec.signing")
     } else {
         None
     }
-}
-
-fn removable(name: &str) -> Result<HeaderName, Invalid> {
-    let name = header_name("", name)?;
-    require(!is_hubs_own(&name), "", "is one of the hub's own headers, which cannot be removed")?;
-    Ok(name)
 }
 
 #[cfg(test)]

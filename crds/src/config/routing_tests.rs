@@ -9,7 +9,7 @@ use http::HeaderMap;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use waystation_routing::budget::Allowance;
-use waystation_routing::{Fields, Match, Request, Router, Routing, Verdict};
+use waystation_routing::{Fields, Match, Request, Router, Routing, Standing, Verdict};
 
 use super::{DestinationConfig, Settings};
 
@@ -35,7 +35,7 @@ fn request<'a>(headers: &'a HeaderMap, body: &'a [u8]) -> Request<'a> {
 }
 
 fn company(pairs: &[(&str, &str)], body: &[u8]) -> Option<String> {
-    router([]).fields(request(&headers(pairs), body)).company().map(String::from)
+    router([]).fields(request(&headers(pairs), body)).company().unwrap_or_default().map(String::from)
 }
 
 #[test]
@@ -81,14 +81,15 @@ fn the_body_is_left_alone_unless_a_rule_needs_it() {
 }
 
 #[test]
-fn expressions_see_every_variable_and_a_failure_is_no_match() {
+fn expressions_see_every_variable_and_a_failure_is_undecided() {
     let all = "headers['x-tag'] == '1, 2' && query.kind == 'a b' && path == '/in' && sender == 'shop' \
                && company == 'a' && application == '' && body.n + 1 == 3 && body.list.exists(x, x > 1.5)";
     let router = router([all, "body.missing == 1", "body.n"].map(|cel| json!({"include": [{"cel": cel}]})));
     let headers = headers(&[("x-tag", "1"), ("x-tag", "2")]);
     let routing = route(&router, &router.fields(request(&headers, br#"{"companyId":"a","n":2,"list":[1,2]}"#)));
-    assert_eq!(routing.matches, [Match { destination: 0, key: None, is_undecided: false }]);
-    assert_eq!(Vec::from_iter(routing.errors.iter().map(|(destination, _)| *destination)), [1, 2]);
+    let [matched, undecided] = &routing.matches[..] else { panic!("{routing:?}") };
+    assert_eq!(*matched, Match { destination: 0, key: None, standing: Standing::Matched });
+    assert!(matches!(undecided, Match { destination: 2, standing: Standing::Undecided(_), .. }));
 }
 
 fn verdict(expressions: &[&str], body: &str) -> Verdict {
@@ -111,6 +112,49 @@ fn an_expression_sees_all_that_it_reads_of_the_body() {
     ] {
         assert_eq!(verdict(&[cel], body), Verdict { included_by: Some(0), ..Verdict::default() }, "{cel}");
     }
+}
+
+#[test]
+fn a_declared_form_has_its_fields_whatever_comes_before_them() {
+    let router = router([json!({"exclude": [{"cel": "form.role == 'admin'"}]})]);
+    let headers = headers(&[("content-type", "application/x-www-form-urlencoded")]);
+    let is_let_through =
+        |body: &str| route(&router, &router.fields(request(&headers, body.as_bytes()))).matches.len() == 1;
+    for front in ["a=1", "=x", "first name=x", "{}", "<a>"] {
+        assert!(!is_let_through(&format!("{front}&role=admin")), "{front}");
+        assert!(is_let_through(&format!("{front}&role=user")), "{front}");
+    }
+}
+
+#[test]
+fn a_tenants_ordering_key_tells_nothing_of_a_signature() {
+    for source in [json!({"header": "X-Hub-Signature-256"}), json!({"cel": "headers['x-hub-signature-256']"})] {
+        let spec = serde_json::from_value(json!({"url": "http://h", "ordering": {"key": [source]}})).unwrap();
+        let settings = Settings::compile(&serde_yaml::from_str("tenants: [{namespace: team}]").unwrap()).unwrap();
+        let in_namespace = |namespace| DestinationConfig::compile(namespace, "d", &spec, &settings).unwrap().into();
+        let router = super::router(&settings, &["hub", "team"].map(in_namespace));
+
+        let [one, other] = ["a", "b"].map(|signature| {
+            let headers = headers(&[("x-hub-signature-256", signature)]);
+            route(&router, &router.fields(request(&headers, b""))).matches
+        });
+
+        assert_eq!([one[0].key == other[0].key, one[1].key == other[1].key], [false, true], "{source}");
+    }
+}
+
+#[test]
+fn a_key_that_reads_too_much_of_a_body_spoils_no_other() {
+    let keyed_by = |cel: &str| json!({"ordering": {"key": [{"cel": cel}]}});
+    let router = router([keyed_by("body.customer"), keyed_by("string(size(body.items))")]);
+    let headers = headers(&[]);
+
+    let [short, long] = [1, 300_000].map(|items| {
+        let body = json!({"customer": "c", "items": vec![0; items]}).to_string();
+        route(&router, &router.fields(request(&headers, body.as_bytes()))).matches[0].key
+    });
+
+    assert_eq!(short, long);
 }
 
 #[test]
@@ -155,8 +199,8 @@ fn a_key_is_hashed_as_it_is_stored() {
 fn a_flaw_names_its_field_and_does_not_stop_the_filter() {
     let typo = "path == '/in' || path.startswith('/a')";
     let spec = json!({"include": [{"cel": "true"}, {"cel": "path"}], "exclude": [{"cel": typo}]});
-    let flaws = compile(spec.clone()).unwrap().flaws();
-    let fields = Vec::from_iter(flaws.iter().map(|flaw| (flaw.invalid.field.as_str(), flaw.expression.as_str())));
+    let flaws = compile(spec.clone()).unwrap().flaws().to_vec();
+    let fields = Vec::from_iter(flaws.iter().map(|flaw| (flaw.invalid.field.as_str(), flaw.text.as_deref().unwrap())));
     assert_eq!(fields, [("spec.include[1].cel", "path"), ("spec.exclude[0].cel", typo)]);
     assert!(flaws[1].invalid.cause.ends_with("did you mean `startsWith`?"));
 
@@ -165,19 +209,11 @@ fn a_flaw_names_its_field_and_does_not_stop_the_filter() {
 }
 
 #[test]
-fn a_destination_has_the_highest_level_of_its_expressions() {
-    let level =
-        |cel| compile(json!({"include": [{"cel": "true"}], "exclude": [{"cel": cel}]})).unwrap().feature_level();
-    assert_eq!(level("path == '/'"), 1);
-    assert_eq!(level("method == 'POST'"), crate::FEATURE_LEVEL);
-    assert_eq!(compile(json!({})).unwrap().feature_level(), 1);
-}
-
-#[test]
 fn a_missing_key_does_not_hide_another_entrys_error() {
     let router = router([json!({"include": [{"cel": "body.absent"}, {"cel": "body.n.startsWith('a')"}]})]);
     let routing = route(&router, &router.fields(request(&headers(&[]), br#"{"n": 1}"#)));
-    assert_eq!(routing.errors[0].1.to_string(), "include[1].cel: `startsWith` does not take (int, string)");
+    let Standing::Undecided(error) = &routing.matches[0].standing else { panic!("{routing:?}") };
+    assert_eq!(error.to_string(), "include[1].cel: `startsWith` does not take (int, string)");
 }
 
 type Entries = Option<Vec<(u8, Option<Vec<u8>>)>>;

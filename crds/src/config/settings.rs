@@ -1,25 +1,26 @@
 //! The hub's validated settings.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
-use base64::{Engine, alphabet};
-use waystation_routing::{HubSources, level};
+use waystation_routing::{HubSources, Source};
 
+use super::account::audience;
 use super::egress::Egress;
+use super::header_list::HeaderList;
 use super::history::HistorySettings;
 use super::policy::{Retries, Storage, Tuning};
 use super::sender::{self, Response, Sender};
 use super::source;
 use super::tenant::{Tenant, Tenants};
-use super::values::{ANY_COUNT, ANY_SPAN, QUEUE_SIZE, bytes, count, optional_bytes, span};
+use super::values::{ANY_COUNT, ANY_SPAN, QUEUE_SIZE, bytes, check_name, count, optional_bytes, span};
 use crate::Invalid;
-use crate::invalid::{compile_each, require};
+use crate::invalid::compile_each;
 use crate::resource::{IngestSpec, SettingsSpec};
 use crate::size::MI;
 
 /// The hub's own state takes 96Mi of the pool.
-const SMALLEST_POOL: u64 = 100 * MI;
+const MIN_POOL_SIZE: u64 = 100 * MI;
 
 /// The hub's settings, with defaults filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,17 +53,25 @@ pub struct Settings {
     pub idempotency_window: Duration,
     /// The origins whose pages may post from a browser, or `*`.
     pub allowed_origins: Vec<String>,
+    /// `ingest.keepHeaders`.
+    pub kept_headers: HeaderList,
+    /// The headers that are stored although they look like credentials. After an upgrade they can be more.
+    pub stored_headers: HeaderList,
     /// Who may post. With none listed, anyone may.
     pub senders: Vec<Sender>,
     /// The answer to an accepted message, if `ingest.response` is set. Each of the `senders` has its own.
     pub response: Option<Response>,
     /// Which addresses may be dialled.
     pub egress: Egress,
+    /// The audiences for which destinations may get tokens.
+    pub audiences: Vec<String>,
     /// The namespaces that have limits. [`Self::tenant`] gives one namespace's.
     pub tenants: Tenants,
     /// What is remembered of each message.
     pub history: HistorySettings,
     pub(super) sources: HubSources,
+    /// See [`Self::await_upgrade`].
+    pub(super) awaits_upgrade: bool,
 }
 
 impl Default for Settings {
@@ -82,17 +91,26 @@ impl Default for Settings {
             max_body_size: 4 * MI,
             idempotency_window: Duration::from_mins(10),
             allowed_origins: Vec::new(),
+            kept_headers: HeaderList::default(),
+            stored_headers: HeaderList::default(),
             senders: Vec::new(),
             response: None,
             egress: Egress::default(),
+            audiences: Vec::new(),
             tenants: Tenants::default(),
             history: HistorySettings::default(),
             sources: HubSources::default(),
+            awaits_upgrade: false,
         }
     }
 }
 
 impl Settings {
+    /// The sources of one sender's idempotency key.
+    pub fn idempotency_key_of(&self, sender: &str) -> &[Source] {
+        self.sources.idempotency_key_of(sender)
+    }
+
     /// Validates the settings, and fills in their defaults. Where tenants matter, use [`Self::compile_in`].
     pub fn compile(spec: &SettingsSpec) -> Result<Self, Invalid> {
         Self::default().merge(spec).map_err(|invalid| invalid.under("spec"))
@@ -110,19 +128,22 @@ impl Settings {
         self.tenants.get(namespace)
     }
 
-    /// The lowest level of a pod that understands these settings and applies them rightly. [`crate::FEATURE_LEVEL`]
-    /// says how a new field gets its level.
-    pub fn feature_level(&self) -> u32 {
-        if !self.tenants.is_empty() || self.history.is_given || self.storage_pool.is_some() {
-            return level::SECOND_RELEASE;
-        }
-        self.ingest_level()
+    /// The rules for a destination in this namespace. `own_service` has the addresses of the Service that it names.
+    pub fn egress_for(&self, namespace: &str, own_service: &[IpAddr]) -> Egress {
+        let Some(tenant) = self.tenant(namespace).filter(|_| !self.awaits_upgrade) else { return self.egress.clone() };
+        self.egress.confined_to(tenant.allowed.iter().copied().chain(own_service.iter().map(|&address| address.into())))
     }
 
-    /// The level that `ingest.senders` and `ingest.response` need.
-    fn ingest_level(&self) -> u32 {
-        let for_response = if self.response.is_some() { level::SECOND_RELEASE } else { level::FIRST_RELEASE };
-        self.senders.iter().map(|sender| sender.feature_level).fold(for_response, u32::max)
+    /// Puts off the rules whose exceptions cannot be published while a pod of the previous release is alive. Otherwise
+    /// an upgrade would strip headers and deny addresses that the user has asked to keep.
+    pub fn await_upgrade(&mut self) {
+        self.stored_headers = HeaderList::everything();
+        self.awaits_upgrade = true;
+    }
+
+    /// Goes on storing these headers, which something has read since before they were removed.
+    pub fn keep_storing<'a>(&mut self, names: impl IntoIterator<Item = &'a String>) {
+        self.stored_headers = self.stored_headers.with(names);
     }
 
     fn merge(self, spec: &SettingsSpec) -> Result<Self, Invalid> {
@@ -157,8 +178,9 @@ impl Settings {
             dispatch_from_endpoint: spec.dispatch_from_endpoint.unwrap_or(self.dispatch_from_endpoint),
             hub_name: spec.hub_name.clone(),
             endpoint_queue_size: optional_bytes("endpointQueueSize", &spec.endpoint_queue_size, QUEUE_SIZE)?,
-            storage_pool: optional_bytes("storagePool", &spec.storage_pool, SMALLEST_POOL..=u64::MAX)?,
+            storage_pool: optional_bytes("storagePool", &spec.storage_pool, MIN_POOL_SIZE..=u64::MAX)?,
             egress: Egress::compile(&spec.egress)?,
+            audiences: compile_each("egress.audiences", &spec.egress.audiences, 256, |text| audience("", text))?,
             tenants: Tenants::compile(spec)?,
             sources: HubSources {
                 kept: history.fields.iter().map(|(_, source)| source.clone()).collect(),
@@ -171,6 +193,7 @@ impl Settings {
     }
 
     fn merge_ingest(self, spec: &IngestSpec) -> Result<Self, Invalid> {
+        let kept_headers = HeaderList::kept(&spec.keep_headers)?;
         let windows = Duration::ZERO..=Duration::from_hours(24);
         let response = spec.response.as_ref().map(|given| Response::default().overridden(given));
         let response = response.transpose().map_err(|invalid| invalid.under("response"))?;
@@ -180,6 +203,8 @@ impl Settings {
             idempotency_window: span("idempotencyWindow", &spec.idempotency_window, self.idempotency_window, windows)?,
             sources: hub_sources(spec, &senders, self.sources)?,
             allowed_origins: compile_each("allowedOrigins", &spec.allowed_origins, 100, |text| origin(text))?,
+            stored_headers: kept_headers.clone(),
+            kept_headers,
             senders,
             response,
             ..self
@@ -207,14 +232,6 @@ fn hub_sources(spec: &IngestSpec, senders: &[Sender], defaults: HubSources) -> R
     Ok(sources)
 }
 
-/// Checks the name of the hub or of a sender. Both are sent in headers.
-pub(super) fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
-    let fits = name.len() <= 63
-        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    require(fits, field, "must be up to 63 ASCII letters, digits, `-`, `.` and `_`, and start with a letter or digit")
-}
-
 /// Validates an origin, and writes it as browsers send it.
 fn origin(text: &str) -> Result<String, Invalid> {
     if text == "*" {
@@ -226,17 +243,4 @@ fn origin(text: &str) -> Result<String, Invalid> {
         }
         _ => Err(Invalid::new("", format!("{text:?} is neither `*` nor an origin, such as https://app.example.com"))),
     }
-}
-
-/// Decodes the key in a Standard Webhooks secret. Like the standard's own libraries, it takes one with no prefix, with
-/// any padding, or with spare bits in its last character.
-pub fn signing_key(secret: &[u8]) -> Result<Vec<u8>, &'static str> {
-    const BASE64: GeneralPurpose =
-        GeneralPurpose::new(&alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
-    let mut encoded = secret.strip_prefix(b"whsec_").unwrap_or(secret);
-    while let Some(unpadded) = encoded.strip_suffix(b"=") {
-        encoded = unpadded;
-    }
-    let key = BASE64.decode(encoded).ok().filter(|key| !key.is_empty());
-    key.ok_or("is not a Standard Webhooks secret, which is `whsec_` and then base64")
 }

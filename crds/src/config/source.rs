@@ -1,6 +1,6 @@
 //! Validates field sources.
 
-use waystation_routing::{Path, Source};
+use waystation_routing::{Expression, Path, Source};
 
 use crate::Invalid;
 use crate::invalid::{compile_each, require};
@@ -17,12 +17,14 @@ pub(super) fn key_sources(field: &str, specs: &[FieldSource]) -> Result<Vec<Sour
 pub(super) fn id_sources(field: &str, specs: &[FieldSource]) -> Result<Vec<Source>, Invalid> {
     compile_each(field, specs, MAX_SOURCES, |spec| {
         require(spec.field.is_none(), "field", "cannot be a source of company or application")?;
-        source(spec)
+        let source = source(spec)?;
+        require(!source.reads_ids(), "cel", "cannot read company or application, since it is a source of one")?;
+        Ok(source)
     })
 }
 
 pub(super) fn source(spec: &FieldSource) -> Result<Source, Invalid> {
-    let FieldSource { header, query, json, form, xml, field } = spec;
+    let FieldSource { header, query, json, form, xml, cel, field } = spec;
     for (name, text) in [("header", header), ("query", query), ("json", json), ("form", form), ("xml", xml)] {
         let Some(text) = text else { continue };
         require(text.chars().count() <= 256, name, "may have 256 characters")?;
@@ -30,19 +32,28 @@ pub(super) fn source(spec: &FieldSource) -> Result<Source, Invalid> {
         require(name == "json" || !text.is_empty(), name, "must not be empty")?;
     }
     let pointer = json.as_deref().map(json_pointer).transpose()?;
-    match (header, query, form, pointer, xml, field) {
-        (Some(name), None, None, None, None, None) => match name.parse() {
+    match (header, query, form, pointer, xml, cel, field) {
+        (Some(name), None, None, None, None, None, None) => match name.parse() {
             Ok(name) => Ok(Source::Header(name)),
             Err(_) => Err(Invalid::new("header", format!("{name:?} is not a header name"))),
         },
-        (None, Some(name), None, None, None, None) => Ok(Source::Query(name.clone())),
-        (None, None, Some(name), pointer, None, None) => Ok(Source::Form { field: name.clone(), pointer }),
-        (None, None, None, Some(pointer), None, None) => Ok(Source::Json(pointer)),
-        (None, None, None, None, Some(path), None) => element_path(path).map(Source::Xml),
-        (None, None, None, None, None, Some(BuiltInField::Company)) => Ok(Source::Company),
-        (None, None, None, None, None, Some(BuiltInField::Application)) => Ok(Source::Application),
-        _ => Err(Invalid::new("", "give exactly one of header, query, json, form, xml and field, or form with json")),
+        (None, Some(name), None, None, None, None, None) => Ok(Source::Query(name.clone())),
+        (None, None, Some(name), pointer, None, None, None) => Ok(Source::Form { field: name.clone(), pointer }),
+        (None, None, None, Some(pointer), None, None, None) => Ok(Source::Json(pointer)),
+        (None, None, None, None, Some(path), None, None) => element_path(path).map(Source::Xml),
+        (None, None, None, None, None, Some(text), None) => expression(text),
+        (None, None, None, None, None, None, Some(BuiltInField::Company)) => Ok(Source::Company),
+        (None, None, None, None, None, None, Some(BuiltInField::Application)) => Ok(Source::Application),
+        _ => Err(Invalid::new(
+            "",
+            "give exactly one of header, query, json, form, xml, cel and field, or form with json",
+        )),
     }
+}
+
+fn expression(text: &str) -> Result<Source, Invalid> {
+    let expression = Expression::compile(text).map_err(|error| Invalid::new("cel", error))?;
+    expression.flaw_as_source().map_or(Ok(Source::Cel(expression)), |flaw| Err(Invalid::new("cel", flaw)))
 }
 
 fn json_pointer(text: &str) -> Result<Path, Invalid> {

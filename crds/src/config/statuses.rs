@@ -6,6 +6,8 @@ use crate::invalid::{compile_each, require};
 use crate::resource::{DestinationSpec, OnGiveup};
 
 const DEFAULT_OFFLINE: [u16; 8] = [404, 408, 429, 501, 502, 503, 504, 505];
+/// HTTP gives no meaning to the 2xx from here on. Loki answers 260 when it has kept nothing.
+const FIRST_UNASSIGNED_SUCCESS: u32 = 227;
 const MAX_ENTRIES: usize = 300;
 
 /// What an answer says about the message and the destination.
@@ -21,36 +23,50 @@ pub enum Meaning {
     Final,
 }
 
-/// A destination's `successStatuses`, `finalStatuses` and `offlineStatuses`.
+/// A destination's `successStatuses`, `finalStatuses`, `offlineStatuses` and `disableStatuses`.
 #[derive(Clone, Debug)]
 pub struct Statuses {
     successes: Vec<u16>,
     finals: Vec<u16>,
     offline: Vec<u16>,
+    disabling: Vec<u16>,
 }
 
 impl Statuses {
     pub(super) fn compile(spec: &DestinationSpec) -> Result<Self, Invalid> {
         let successes = list("successStatuses", spec.success_statuses.as_deref(), 200)?;
         let finals = list("finalStatuses", spec.final_statuses.as_deref(), 300)?;
-        let offline = list("offlineStatuses", spec.offline_statuses.as_deref(), 300)?;
+        let offline = list("offlineStatuses", spec.offline_statuses.as_deref(), FIRST_UNASSIGNED_SUCCESS)?;
         require_apart("successStatuses", &successes, "offlineStatuses", &offline)?;
         require_apart("finalStatuses", &finals, "offlineStatuses", &offline)?;
         require_apart("finalStatuses", &finals, "successStatuses", &successes)?;
+        let disabling = list("disableStatuses", spec.disable_statuses.as_deref(), 300)?;
+        require_apart("disableStatuses", &disabling, "successStatuses", &successes)?;
+        require_apart("disableStatuses", &disabling, "finalStatuses", &finals)?;
         let blocks = spec.ordering.as_ref().is_some_and(|ordering| ordering.on_giveup != Some(OnGiveup::Continue));
         let cause = "needs ordering.onGiveup: Continue, since under Block no message is ever given up";
         require(finals.is_empty() || !blocks, "finalStatuses", cause)?;
+        require(spec.max_age.is_none() || !blocks, "maxAge", cause)?;
         let offline = if spec.offline_statuses.is_some() { offline } else { DEFAULT_OFFLINE.into() };
-        Ok(Self { successes, finals, offline })
+        Ok(Self { successes, finals, offline, disabling })
+    }
+
+    /// Whether an answer with this status disables the destination. Its message is not at fault.
+    pub fn disables(&self, status: u16) -> bool {
+        self.disabling.contains(&status)
+    }
+
+    pub(super) fn may_disable(&self) -> bool {
+        !self.disabling.is_empty()
     }
 
     /// What an answer with this status means. A status that the user has listed wins over the default offline ones.
     pub fn meaning(&self, status: u16) -> Meaning {
-        if (200..300).contains(&status) || self.successes.contains(&status) {
+        if ((200..300).contains(&status) && !self.offline.contains(&status)) || self.successes.contains(&status) {
             Meaning::Success
         } else if self.finals.contains(&status) {
             Meaning::Final
-        } else if self.offline.contains(&status) {
+        } else if self.offline.contains(&status) || self.disables(status) {
             Meaning::Offline
         } else {
             Meaning::Error

@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use ipnet::IpNet;
+
+use super::egress;
 use super::values::{ANY_COUNT, QUEUE_SIZE, bytes, count};
 use crate::Invalid;
 use crate::invalid::{compile_each, require};
@@ -10,6 +13,9 @@ use crate::resource::{SettingsSpec, TenantSpec, WhenFull};
 
 /// The entry that covers each namespace without one of its own.
 const EVERY_OTHER: &str = "*";
+
+/// What stands for all senders in a tenant's list.
+const EVERYONE: &str = "*";
 
 const MAX_TENANTS: usize = 1000;
 const MAX_SENDERS: usize = 100;
@@ -25,6 +31,8 @@ pub struct Tenant {
     pub destinations: Option<u32>,
     /// What a full queue does to a new message, whatever its Destinations say.
     pub when_full: WhenFull,
+    /// The private addresses that it may reach.
+    pub(super) allowed: Vec<IpNet>,
 }
 
 /// The hub's tenants.
@@ -82,7 +90,7 @@ impl Tenants {
         self.is_incomplete && self.hub_namespace.as_deref() != Some(namespace) && self.get(namespace).is_none()
     }
 
-    /// Whether every namespace is trusted.
+    /// Whether there is no entry.
     pub fn is_empty(&self) -> bool {
         self.by_namespace.is_empty()
     }
@@ -97,6 +105,7 @@ impl Tenant {
             format_args!("{:?} is neither `*` nor the name of a namespace", spec.namespace),
         )?;
         let senders = match &spec.senders {
+            Some(names) if names == &[EVERYONE] => None,
             Some(names) => Some(compile_each("senders", names, MAX_SENDERS, |name| sender(name, known_senders))?),
             None => None,
         };
@@ -105,12 +114,32 @@ impl Tenant {
             storage: spec.storage.is_some().then(|| bytes("storage", &spec.storage, 0, QUEUE_SIZE)).transpose()?,
             destinations: spec.destinations.map(|most| count("destinations", Some(most), 0, ANY_COUNT)).transpose()?,
             when_full: spec.when_full.unwrap_or(WhenFull::Drop),
+            allowed: egress::rules("egress.allow", &spec.egress.allow)?,
         })
     }
 }
 
+/// Fails unless each tenant says whose messages it gets, and what its full queue does. Settings that were in force before
+/// these were required keep running, so only whoever admits settings checks this.
+///
+/// Returns the spec as it is published, in which a tenant that gets everyone's messages has no list.
+pub fn require_choices(spec: &SettingsSpec) -> Result<SettingsSpec, Invalid> {
+    let mut spec = spec.clone();
+    for (position, tenant) in spec.tenants.iter_mut().enumerate() {
+        let field = |name| format!("spec.tenants[{position}].{name}");
+        let advice = r#"is required: list the senders whose messages it gets, or write ["*"] for everyone's"#;
+        require(tenant.senders.is_some(), field("senders"), advice)?;
+        let advice =
+            "is required: with Drop its full queue loses its messages, and with Reject it makes the hub refuse senders";
+        require(tenant.when_full.is_some(), field("whenFull"), advice)?;
+        tenant.senders.take_if(|names| names == &[EVERYONE]);
+    }
+    Ok(spec)
+}
+
 /// Checks that a tenant's sender is one of the hub's.
 fn sender(name: &str, known: &[&str]) -> Result<String, Invalid> {
+    require(name != EVERYONE, "", "`*` must be the list's only entry")?;
     if known.contains(&name) {
         return Ok(name.into());
     }
@@ -128,8 +157,6 @@ fn is_namespace_name(name: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use waystation_routing::level;
-
     use super::*;
     use crate::config::Settings;
     use crate::size::GI;
@@ -143,7 +170,13 @@ mod tests {
     #[test]
     fn an_entry_of_its_own_wins_over_the_star_which_never_covers_the_hub() {
         let settings = compile("[{namespace: '*', destinations: 1}, {namespace: a, storage: 5Gi}]").unwrap();
-        let own = Tenant { senders: None, storage: Some(5 * GI), destinations: None, when_full: WhenFull::Drop };
+        let own = Tenant {
+            senders: None,
+            storage: Some(5 * GI),
+            destinations: None,
+            when_full: WhenFull::Drop,
+            allowed: Vec::new(),
+        };
         assert_eq!(settings.tenant("a"), Some(&own));
         assert_eq!(settings.tenant("b").unwrap().destinations, Some(1));
         assert_eq!(settings.tenant("hub"), None);
@@ -151,9 +184,9 @@ mod tests {
     }
 
     #[test]
-    fn tenants_wait_for_pods_that_know_them() {
-        assert_eq!(compile("[]").unwrap().feature_level(), level::FIRST_RELEASE);
-        assert_eq!(compile("[{namespace: a}]").unwrap().feature_level(), level::SECOND_RELEASE);
+    fn new_settings_must_say_what_a_tenants_full_queue_does() {
+        let spec = serde_yaml::from_str("tenants: [{namespace: a, senders: []}]").unwrap();
+        assert!(require_choices(&spec).unwrap_err().to_string().starts_with("spec.tenants[0].whenFull: is required"));
     }
 
     #[test]
@@ -164,6 +197,8 @@ mod tests {
                 r#"spec.tenants[0].senders[1]: there is no sender "Shop" in spec.ingest.senders, which lists shop"#,
             ),
             ("[{namespace: a}, {namespace: a}]", r#"spec.tenants[1].namespace: "a" is used twice"#),
+            ("[{namespace: a, senders: [shop, '*']}]", "spec.tenants[0].senders[1]: `*` must be the list's only"),
+            ("[{namespace: a, egress: {allow: [x]}}]", r#"spec.tenants[0].egress.allow[0]: "x" is not a CIDR"#),
             ("[{namespace: 'team-*'}]", r#"spec.tenants[0].namespace: "team-*" is neither"#),
             ("[{namespace: a}, {namespace: hub}]", r#"spec.tenants[1].namespace: "hub" is the hub's own"#),
             ("[{namespace: a, storage: 5GB}]", r#"spec.tenants[0].storage: "5GB" is not a size"#),

@@ -13,7 +13,7 @@ pub(super) const ANY_SPAN: RangeInclusive<Duration> = Duration::ZERO..=timespan:
 pub(super) const ANY_COUNT: RangeInclusive<u32> = 0..=i32::MAX as u32;
 pub(super) const QUEUE_SIZE: RangeInclusive<u64> = size::KI..=u64::MAX;
 
-const MAX_SECRET_REFS: usize = 8;
+pub(super) const MAX_SECRET_REFS: usize = 8;
 
 pub(super) fn span(
     field: &str,
@@ -70,4 +70,12 @@ pub(super) fn secret_ref(reference: &SecretRef) -> Result<SecretRef, Invalid> {
 pub(super) fn secret_refs(references: &[SecretRef]) -> Result<Vec<SecretRef>, Invalid> {
     require(!references.is_empty(), "secretRefs", "must not be empty")?;
     compile_each("secretRefs", references, MAX_SECRET_REFS, secret_ref)
+}
+
+/// Checks the name of the hub or of a sender. Both are sent in headers.
+pub(super) fn check_name(field: &str, name: &str) -> Result<(), Invalid> {
+    let fits = name.len() <= 63
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    require(fits, field, "must be up to 63 ASCII letters, digits, `-`, `.` and `_`, and start with a letter or digit")
 }

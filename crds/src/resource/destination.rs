@@ -7,8 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::parts::{HEADER_NAME, is_default};
-use super::{DestinationStatus, DispatcherSpec, FieldSource, OAuth2Auth, RequestSpec, SecretRef, Span, StorageSpec};
+use super::parts::is_default;
+use super::{
+    AuthSpec, BatchSpec, Compression, DestinationStatus, DispatcherSpec, FieldSource, RequestSpec, SecretRef, Span,
+    StorageSpec,
+};
 
 /// Where to deliver, which messages, and how.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,7 +63,7 @@ pub struct DestinationSpec {
     pub url: Option<String>,
     /// A Service in this namespace to post to, in place of `url`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_ref: Option<ServiceRef>,
+    pub service_ref: Option<Box<ServiceRef>>,
     /// The entry of a Secret that holds the URL, in place of `url`. It is for a URL that is a credential, such as a Slack
     /// webhook's.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,6 +74,9 @@ pub struct DestinationSpec {
     /// When true, messages are queued and none is sent. Default: false.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suspend: Option<bool>,
+    /// When true, it gets the hub's events about other destinations, in place of senders' messages. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hub_events: Option<bool>,
     /// A message must meet one of these. Default: every message does.
     #[schemars(length(min = 1, max = 1000), extend("x-kubernetes-validations" = all_stands_alone()))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -84,7 +90,7 @@ pub struct DestinationSpec {
     pub timeout: Option<Span>,
     /// Statuses that mean the destination is offline, and not that the message is at fault.
     /// Default: 404, 408, 429 and 501 to 505.
-    #[schemars(length(max = 300), inner(range(min = 300, max = 599)))]
+    #[schemars(length(max = 300), inner(range(min = 227, max = 599)))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub offline_statuses: Option<Vec<i32>>,
     /// Statuses that count as delivered, besides every 2xx. An example is the 409 of a receiver that has the message
@@ -96,6 +102,28 @@ pub struct DestinationSpec {
     #[schemars(length(max = 300), inner(range(min = 300, max = 599)))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub final_statuses: Option<Vec<i32>>,
+    /// Statuses that disable the destination at once, such as 410. Default: none.
+    #[schemars(length(max = 300), inner(range(min = 300, max = 599)))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disable_statuses: Option<Vec<i32>>,
+    /// Disables the destination once messages have been tried for this long with no success. What is queued then stays,
+    /// and new copies are dropped and counted. Default: never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disable_after: Option<Span>,
+    /// A CEL expression over `response.status`, `response.headers` and `response.body`. An answer whose status means
+    /// success is an error unless this is true.
+    #[schemars(length(min = 1, max = 4096))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub success_when: Option<String>,
+    /// A message that was accepted longer ago is not sent, and becomes a dead letter. Default: no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_age: Option<Span>,
+    /// Sends many messages in one request. Default: each has its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<Box<BatchSpec>>,
+    /// `gzip` compresses each request's body. Default: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compression: Option<Compression>,
     /// Requests a second, for the whole hub. Default: no limit.
     #[schemars(range(min = 0.001, max = 1_000_000))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,7 +138,7 @@ pub struct DestinationSpec {
     /// Reshapes each message at delivery: its method, path, query, headers and body. In a template, `${…}` is a CEL
     /// expression and `$${` is a literal `${`. Default: the message is posted as it came.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub request: Option<RequestSpec>,
+    pub request: Option<Box<RequestSpec>>,
     /// Headers to set on every request, in place of the sender's. They are not secret: use `auth` for credentials.
     #[schemars(extend("maxProperties" = 32))]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -121,7 +149,7 @@ pub struct DestinationSpec {
     pub title_case_headers: Option<bool>,
     /// The credentials to send.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub auth: Option<AuthSpec>,
+    pub auth: Option<Box<AuthSpec>>,
     /// A private CA and a client certificate. Certificates are always verified.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tls: TlsSpec,
@@ -205,8 +233,8 @@ pub struct CriterionSpec {
     #[schemars(length(min = 1, max = 1000), inner(length(min = 1, max = 256)))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applications: Option<Vec<String>>,
-    /// A CEL expression over `path`, `query`, `headers`, `body`, `form`, `method`, `ce`, `sender`, `company` and
-    /// `application`. It is met by a message on which it is true.
+    /// A CEL expression over `path`, `query`, `headers`, `body`, `raw`, `form`, `method`, `ce`, `sender`, `company`
+    /// and `application`. It is met by a message on which it is true.
     #[schemars(length(min = 1, max = 4096))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cel: Option<String>,
@@ -242,58 +270,6 @@ pub enum DeletionPolicy {
     Purge,
 }
 
-/// The credentials to send. Give one of `bearer`, `basic`, `header` and `oauth2`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.bearer), has(self.basic), has(self.header), has(self.oauth2)].exists_one(x, x)",
-    "message": "give exactly one of bearer, basic, header and oauth2",
-}]))]
-pub struct AuthSpec {
-    /// Sends `Authorization: Bearer`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub bearer: Option<BearerAuth>,
-    /// Sends `Authorization: Basic`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub basic: Option<BasicAuth>,
-    /// Sends the secret in a header of your choice.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub header: Option<HeaderAuth>,
-    /// Fetches tokens by OAuth2's client credentials grant, and sends them as `Authorization: Bearer`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub oauth2: Option<OAuth2Auth>,
-}
-
-/// A bearer token.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct BearerAuth {
-    /// The token.
-    pub secret_ref: SecretRef,
-}
-
-/// A user and a password.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct BasicAuth {
-    /// The user's name.
-    #[schemars(length(max = 256))]
-    pub username: String,
-    /// The password.
-    pub secret_ref: SecretRef,
-}
-
-/// A secret in a header.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct HeaderAuth {
-    /// The header's name.
-    #[schemars(regex(pattern = HEADER_NAME), length(max = 256))]
-    pub name: String,
-    /// The header's value.
-    pub secret_ref: SecretRef,
-}
-
 /// The certificates for an `https` destination, and for its `tokenUrl`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -321,5 +297,22 @@ pub struct CertificateRef {
 pub struct SigningSpec {
     /// The signing secrets, each `whsec_` and base64. Every one signs, so list two during a rotation.
     #[schemars(length(min = 1, max = 8))]
-    pub secret_refs: Vec<SecretRef>,
+    pub secret_refs: Vec<SigningKeyRef>,
+}
+
+/// The entry of a Secret that holds a signing secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SigningKeyRef {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// The entry's key.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+    /// When it stops signing, such as `2027-03-01T00:00:00Z`. The entry may then be deleted. One secret must have no
+    /// end. Default: never.
+    #[schemars(length(max = 64), extend("format" = "date-time"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
 }

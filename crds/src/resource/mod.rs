@@ -5,48 +5,39 @@
 //! The schemas refuse what they can at `kubectl apply`. [`crate::config`] checks all of it again, since files have
 //! no API server in front of them.
 
+mod auth;
+mod batch;
 mod destination;
 mod history;
+mod login;
 mod oauth2;
 mod parts;
 mod reference;
 mod request;
+mod route_test;
 mod scalar;
+mod schema;
 mod sender;
 mod settings;
 mod status;
 mod tenant;
-mod yaml;
 
+pub use auth::*;
+pub use batch::{BatchFormat, BatchSpec, Compression};
 pub use destination::*;
 pub use history::HistorySpec;
+pub use login::{Login, LoginSpec};
 pub use oauth2::{OAuth2Auth, OAuth2Style};
 pub use parts::*;
 pub use reference::reference;
 pub use request::RequestSpec;
+pub use route_test::{CaseRequest, Expectation, ExpectedRequest, RouteCase, RouteTestSpec};
 pub use scalar::{Size, Span, SpanWithUnit};
+pub use schema::{API_VERSION, all_definitions, definitions, json_schema, spec_schema};
 pub use sender::*;
 pub use settings::*;
 pub use status::*;
-pub use tenant::TenantSpec;
-pub use yaml::to_yaml;
-
-use kube::CustomResourceExt;
-use serde_json::{Value, json};
-
-/// The `apiVersion` of both resources.
-pub const API_VERSION: &str = "waystation.dev/v1alpha1";
+pub use tenant::{TenantEgressSpec, TenantSpec};
 
 /// The name of the one `DispatchSettings` that counts.
 pub const SETTINGS_NAME: &str = "default";
-
-/// The two CustomResourceDefinitions.
-pub fn definitions() -> [Value; 2] {
-    let mut destination = json!(Destination::crd());
-    let dispatcher = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/dispatcher/properties";
-    // A pod has one lease, so this parameter cannot differ between its destinations.
-    if let Some(Value::Object(parameters)) = destination.pointer_mut(dispatcher) {
-        parameters.remove("restartPeriod");
-    }
-    [destination, json!(DispatchSettings::crd())]
-}

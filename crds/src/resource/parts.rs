@@ -5,13 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Size, Span, SpanWithUnit};
 
-/// Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml` and `field`, or `form`
-/// with `json`.
+/// Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml`, `cel` and `field`, or
+/// `form` with `json`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.field)].exists_one(x, x)",
-    "message": "give exactly one of header, query, json, form, xml and field, or form with json",
+    "rule": "[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.cel), has(self.field)].exists_one(x, x)",
+    "message": "give exactly one of header, query, json, form, xml, cel and field, or form with json",
 }]))]
 pub struct FieldSource {
     /// A request header's name.
@@ -26,7 +26,7 @@ pub struct FieldSource {
     #[schemars(regex(pattern = "^(/.*)?$"), length(max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub json: Option<String>,
-    /// A field of a URL-encoded form.
+    /// A field of a URL-encoded form, or a text field of a multipart one.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub form: Option<String>,
@@ -34,6 +34,10 @@ pub struct FieldSource {
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub xml: Option<String>,
+    /// A CEL expression that gives a text, such as `ce.source + ' ' + ce.id`. It has the variables of a filter.
+    #[schemars(length(min = 1, max = 4096))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cel: Option<String>,
     /// The message's `company` or `application`. Not allowed in the sources of those two.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<BuiltInField>,
@@ -154,3 +158,5 @@ pub enum OfflineProbe {
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
+
+pub(super) const CIDR: &str = "^[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+(/[0-9]{1,3})?$";

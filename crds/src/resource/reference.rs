@@ -20,11 +20,12 @@ documents one after another, or lists such as `List`. Resources of other kinds, 
 
 | In the file | What it means |
 |---|---|
-| An unquoted `yes`, `no`, `on` or `off` in a boolean field | True or false |
-| An unquoted `1_000`, `0x10` or `010` in a numeric field | 1000, 16 or 8 |
-| An unquoted `no` or `007` in a text field | That text, with a warning. kubectl needs it in quotes |
-| An unquoted `y`, `n` or `on` as a key, as in `request.json` | That text, with a warning. kubectl needs it in quotes |
-| An unquoted `010` as a time span or a size | 10, with a warning. kubectl would read 8 |
+| `yes`, `no`, `on` or `off` in a boolean field | True or false |
+| `1_000`, `0x10` or `010` in a numeric field | 1000, 16 or 8 |
+| `no` or `007` in a text field | That text. kubectl needs it in quotes |
+| `y`, `n` or `on` as a key, as in `request.json` | That text, with a warning. kubectl needs it in quotes |
+| `no`, `Y` or `007` as a value in `request.json`, even in quotes | An error in a YAML file. Write `false` or `7`, or `\"${'no'}\"` for the text |
+| `010` as a time span or a size, even in quotes | An error in a YAML file. Drop the zero in front |
 | A field with no value, such as `headers:` | The field is left out |
 | A list with nothing under it, such as `include:` | The field is left out, with a warning |
 | A key that is given twice | The last value counts, with a warning |
@@ -83,7 +84,7 @@ fn line(text: &Value) -> String {
 mod tests {
     #[test]
     fn the_committed_page_is_current() {
-        let committed = include_str!("../../../docs/resources.md");
-        assert!(committed == super::reference(), "run `waystation crds --reference > docs/resources.md`");
+        let committed = include_str!("../../../docs/reference/resources.md");
+        assert!(committed == super::reference(), "run `waystation crds --reference > docs/reference/resources.md`");
     }
 }

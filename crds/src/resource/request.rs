@@ -47,7 +47,12 @@ pub struct RequestSpec {
     #[schemars(extend("maxProperties" = 32))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
-    /// The sender's headers to leave out.
+    /// The only headers of the sender's that go on. A name may end in `*`, and `[]` is none. Default: all, but for those
+    /// that a proxy has added about its own hop.
+    #[schemars(length(max = 32), inner(regex(pattern = HEADER_NAME), length(max = 256)))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forward_headers: Option<Vec<String>>,
+    /// The sender's headers to leave out. A name may end in `*`.
     #[schemars(length(max = 32), inner(regex(pattern = HEADER_NAME), length(max = 256)))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub remove_headers: Vec<String>,
@@ -59,6 +64,10 @@ pub struct RequestSpec {
     #[schemars(length(max = 65536))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
+    /// The fields of a new URL-encoded body, in place of `json`. Each value is a template.
+    #[schemars(extend("maxProperties" = 32))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub form: Option<BTreeMap<String, String>>,
 }
 
 fn any_json(_: &mut SchemaGenerator) -> Schema {

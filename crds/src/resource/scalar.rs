@@ -17,7 +17,8 @@ macro_rules! scalar {
         pub struct $name(Value);
 
         impl $name {
-            pub(crate) fn text(&self) -> Cow<'_, str> {
+            /// The value as it was written.
+            pub fn text(&self) -> Cow<'_, str> {
                 self.0.as_str().map_or_else(|| self.0.to_string().into(), Cow::from)
             }
         }

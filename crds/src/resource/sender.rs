@@ -1,5 +1,7 @@
 //! The settings' `ingest.senders` and `ingest.response`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,13 +13,13 @@ use super::{FieldSource, SecretRef};
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "has(self.secretRefs) == (self.scheme != 'None')",
-        "message": "every scheme but None needs secretRefs, and None takes none",
+        "rule": "has(self.secretRefs) != (self.scheme in ['None', 'JWT', 'ServiceAccount'])",
+        "message": "None, JWT and ServiceAccount take no secretRefs, and every other scheme needs them",
         "fieldPath": ".secretRefs",
     },
     {
-        "rule": "has(self.path) || (self.scheme != 'None' && self.scheme != 'Meta')",
-        "message": "the schemes None and Meta need a path",
+        "rule": "has(self.path) || !(self.scheme in ['None', 'Meta', 'Mailgun', 'MicrosoftGraph'])",
+        "message": "the schemes None, Meta, Mailgun and MicrosoftGraph need a path",
         "fieldPath": ".path",
     },
 ]))]
@@ -27,12 +29,13 @@ pub struct SenderSpec {
     pub name: String,
     /// How the sender proves who it is.
     pub scheme: SenderScheme,
-    /// The sender's tokens, passwords or signing secrets. Any of them will do. Every scheme but `None` needs one.
+    /// The sender's tokens, passwords, signing secrets or public keys. Any of them will do. Every scheme but `None`,
+    /// `JWT` and `ServiceAccount` needs one.
     #[schemars(length(min = 1, max = 8))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_refs: Vec<SecretRef>,
-    /// This path and those below it belong to the sender, and it may post nowhere else. `None` and `Meta` need one.
-    /// Default: every path that belongs to no other sender.
+    /// This path and those below it belong to the sender, and it may post nowhere else. `None`, `Meta`,
+    /// `Mailgun` and `MicrosoftGraph` need one. Default: every path that belongs to no other sender.
     #[schemars(regex(pattern = "^/"), length(max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
@@ -40,13 +43,13 @@ pub struct SenderSpec {
     #[schemars(length(min = 1, max = 4))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub methods: Option<Vec<SenderMethod>>,
-    /// Where to find this sender's idempotency key. An empty list turns keys off. Default: the provider's own for
-    /// `Slack`, `Shopify`, `GitLab`, `Zoom` and `Meta`, and otherwise `ingest.idempotencyKey`.
+    /// Where to find this sender's idempotency key. An empty list turns keys off. Default: the provider's own if it
+    /// has defaults, and otherwise `ingest.idempotencyKey`.
     #[schemars(length(max = 8))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<Vec<FieldSource>>,
-    /// The answer to this sender's accepted messages. Default: 200 for `Slack`, `Shopify`, `GitLab`, `Zoom` and
-    /// `Meta`, and otherwise `ingest.response`.
+    /// The answer to this sender's accepted messages. Default: the provider's own if it has defaults, and otherwise
+    /// `ingest.response`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<ResponseSpec>,
     /// Where the token is. The scheme `Token` needs it.
@@ -62,6 +65,38 @@ pub struct SenderSpec {
     /// The verify token that Meta sends with its challenge. The scheme `Meta` needs it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify_token_ref: Option<SecretRef>,
+    /// Whose tokens are taken. The scheme `JWT` needs it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jwt: Option<JwtSpec>,
+    /// The ServiceAccounts that may post, each as `namespace/name`, with a token for the audience `waystation-ingest`.
+    /// The scheme `ServiceAccount` needs it.
+    #[schemars(length(min = 1, max = 64), inner(length(max = 317), regex(pattern = "^[-a-z0-9]+/[-a-z0-9.]+$")))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_accounts: Option<Vec<String>>,
+    /// The URL at which Twilio reaches the hub, without the sender's path, such as `https://hub.example`. The scheme
+    /// `Twilio` needs it.
+    #[schemars(length(max = 256), regex(pattern = "^https?://"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public_url: Option<String>,
+    /// Makes a message of each item in a request. Default: a request is one message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split: Option<SplitSpec>,
+}
+
+/// Where a request's items are. Give one of `lines` and `array`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.lines) != has(self.array)", "message": "give exactly one of lines and array"},
+    {"rule": "!has(self.lines) || self.lines", "message": "lines can only be true"},
+]))]
+pub struct SplitSpec {
+    /// Each line that is not blank is an item.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<bool>,
+    /// A JSON pointer to the array of items, such as `/events`. `""` is the whole body.
+    #[schemars(regex(pattern = "^(/|$)"), length(max = 256))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<String>,
 }
 
 /// How a sender proves who it is.
@@ -83,6 +118,34 @@ pub enum SenderScheme {
     GitLab,
     Zoom,
     Meta,
+    #[serde(rename = "JWT")]
+    Jwt,
+    ServiceAccount,
+    Twilio,
+    Paddle,
+    Mailgun,
+    SendGrid,
+    Discord,
+    MicrosoftGraph,
+}
+
+/// Whose JSON Web Tokens are taken, in `Authorization: Bearer`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct JwtSpec {
+    /// The tokens' `iss`.
+    #[schemars(length(min = 1, max = 256))]
+    pub issuer: String,
+    /// The tokens' `aud`.
+    #[schemars(length(min = 1, max = 256))]
+    pub audience: String,
+    /// Who the caller is. A token must have each of these claims, with one of the values that are listed for it.
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 8))]
+    pub claims: BTreeMap<String, Vec<String>>,
+    /// Where the issuer's keys are. Default: the `jwks_uri` of its OpenID discovery document.
+    #[schemars(length(max = 2048), regex(pattern = "^https?://"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jwks_url: Option<String>,
 }
 
 /// A method that a sender may use.
@@ -136,7 +199,7 @@ pub struct TokenSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HmacSpec {
-    /// The header that holds the signature.
+    /// The header that holds the signature, or several with commas, semicolons or spaces between them.
     #[schemars(regex(pattern = HEADER_NAME), length(max = 256))]
     pub header: String,
     /// The text before the signature in that header, such as `sha256=`. Default: none.
@@ -149,6 +212,9 @@ pub struct HmacSpec {
     /// How the signature is written. Default: `Hex`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encoding: Option<HmacEncoding>,
+    /// How the key is written in its Secret. `Base64` is decoded before use. Default: `Text`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_encoding: Option<KeyEncoding>,
     /// The text that is signed, in which `{body}` and `{timestamp}` stand for those. Default: `{body}`.
     #[schemars(length(max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -175,5 +241,13 @@ pub enum HmacAlgorithm {
 #[expect(missing_docs, reason = "a comment on a variant would change the schema")]
 pub enum HmacEncoding {
     Hex,
+    Base64,
+}
+
+/// How a key is written in its Secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment on a variant would change the schema")]
+pub enum KeyEncoding {
+    Text,
     Base64,
 }

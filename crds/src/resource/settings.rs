@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::parts::is_default;
+use super::parts::{CIDR, is_default};
 use super::{
     DispatcherSpec, FieldSource, HistorySpec, ResponseSpec, SenderSpec, SettingsStatus, Size, Span, StorageSpec,
     TenantSpec,
@@ -82,7 +82,7 @@ pub struct SettingsSpec {
     /// The parameters of every worker.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dispatcher: DispatcherSpec,
-    /// The limits of watched namespaces. One that no entry covers is trusted with everything.
+    /// What each watched namespace is given. In a cluster, one that no entry covers can put no Destination in force.
     #[schemars(length(max = 1000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub tenants: Vec<TenantSpec>,
@@ -107,6 +107,11 @@ pub struct IngestSpec {
     #[schemars(length(max = 100), inner(length(min = 1, max = 256)))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub allowed_origins: Vec<String>,
+    /// Headers to store although their names look like credentials, such as `X-Api-Key`. A name may end in `*`.
+    /// Default: none.
+    #[schemars(length(max = 32), inner(regex(pattern = super::parts::HEADER_NAME), length(max = 256)))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_headers: Vec<String>,
     /// Where to find a message's company, in place of the built-in sources. The first with a value wins.
     #[schemars(length(max = 8))]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -132,10 +137,12 @@ pub struct EgressSpec {
     #[schemars(length(max = 256), inner(regex(pattern = CIDR)))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub deny: Vec<String>,
+    /// The audiences for which Destinations may get tokens of their ServiceAccounts. Default: none.
+    #[schemars(length(max = 256), inner(length(min = 1, max = 256)))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub audiences: Vec<String>,
     /// CIDRs that are allowed even if denied.
     #[schemars(length(max = 256), inner(regex(pattern = CIDR)))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub allow: Vec<String>,
 }
-
-const CIDR: &str = "^[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+(/[0-9]{1,3})?$";

@@ -55,6 +55,7 @@ pub enum State {
     Suspended,
     Blocked,
     Draining,
+    Disabled,
 }
 
 /// An attempt that did not succeed.
@@ -70,6 +71,18 @@ pub struct LastFailure {
     pub status: Option<i32>,
     /// The cause, or the start of the answer.
     pub message: String,
+}
+
+impl LastFailure {
+    /// The part of `message` that is the hub's own. The rest is an answer, which may quote a message or name a person.
+    pub fn own_words(&self) -> &str {
+        if self.status.is_some() {
+            return "";
+        }
+        // A token endpoint's refusal is given as in `no OAuth2 token: tokenUrl answered 401: its answer`.
+        let answer_at = |status_at: usize| Some(status_at + self.message[status_at..].find(':')?);
+        self.message.find(" answered ").and_then(answer_at).map_or(&self.message, |end| &self.message[..end])
+    }
 }
 
 /// What the operator reports on the settings.
@@ -114,4 +127,21 @@ pub struct OrphanedQueues {
     pub retrying: i64,
     /// Dead letters.
     pub dead_letters: i64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_answer_is_among_the_hubs_own_words() {
+        for (status, message, own) in [
+            (Some(422), "ann@example.com is locked", ""),
+            (None, "no OAuth2 token: tokenUrl answered 401: ann is locked", "no OAuth2 token: tokenUrl answered 401"),
+            (None, "no AWS keys: STS answered 403: not for: ann", "no AWS keys: STS answered 403"),
+            (None, "timeout: no answer within 1s", "timeout: no answer within 1s"),
+        ] {
+            assert_eq!(LastFailure { status, message: message.into(), ..LastFailure::default() }.own_words(), own);
+        }
+    }
 }

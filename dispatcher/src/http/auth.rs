@@ -1,6 +1,6 @@
 //! A destination's credentials as headers, and keeping them out of the text that is shown and stored.
 
-use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -8,7 +8,7 @@ use http::header::{AUTHORIZATION, InvalidHeaderValue};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use url::Url;
-use waystation_queue::Credentials;
+use waystation_cluster::Credentials;
 
 use super::error::SetupError;
 
@@ -16,7 +16,7 @@ use super::error::SetupError;
 pub(super) const REDACTED: &str = "[redacted]";
 
 /// A shorter value, such as the `1` of `?site=1`, is no secret, and blanking it would garble every excerpt.
-const SHORTEST_SECRET: usize = 4;
+const MIN_SECRET_BYTES: usize = 4;
 
 /// The headers that prove who the hub is. `auth` wins over a user and password in the URL.
 pub(super) fn headers(url: &Url, credentials: &Credentials) -> Result<HeaderMap, SetupError> {
@@ -48,8 +48,7 @@ pub(super) fn sensitive(value: &str) -> Result<HeaderValue, InvalidHeaderValue> 
 /// The credentials that an answer or an error could repeat. It does not implement `Debug`, so it cannot be logged.
 #[derive(Default)]
 pub(super) struct Secrets {
-    /// The longest comes first, so that a secret that contains another is blanked whole.
-    texts: Vec<String>,
+    texts: BTreeSet<String>,
 }
 
 impl Secrets {
@@ -73,25 +72,41 @@ impl Secrets {
     }
 
     pub(super) fn add(&mut self, texts: impl IntoIterator<Item = String>) {
-        self.texts.extend(texts.into_iter().filter(|text| text.len() >= SHORTEST_SECRET));
-        self.texts.sort_by_key(|text| Reverse(text.len()));
+        self.texts.extend(texts.into_iter().filter(|text| text.len() >= MIN_SECRET_BYTES));
     }
 
     /// The text with `[redacted]` in place of each secret.
     pub(super) fn redact(&self, text: &str) -> String {
-        let mut redacted = text.to_owned();
-        for secret in &self.texts {
-            redacted = redact(&redacted, secret);
-        }
-        redacted
+        redact_all(text, self.texts.iter().map(String::as_str))
     }
 }
 
-/// The text with `[redacted]` in place of one secret, also where JSON has escaped some of its characters.
+/// The text with `[redacted]` in place of one secret.
 pub(super) fn redact(text: &str, secret: &str) -> String {
-    let redacted = text.replace(secret, REDACTED);
+    redact_all(text, std::iter::once(secret))
+}
+
+/// It also finds a secret where JSON has escaped some of its characters.
+fn redact_all<'a>(text: &str, secrets: impl Iterator<Item = &'a str> + Clone) -> String {
+    let redacted = blank(text, secrets.clone());
     let unescaped = without_json_escapes(&redacted);
-    if unescaped.contains(secret) { unescaped.replace(secret, REDACTED) } else { redacted }
+    let has_escaped_secret = unescaped != redacted && secrets.clone().any(|secret| unescaped.contains(secret));
+    if has_escaped_secret { blank(&unescaped, secrets) } else { redacted }
+}
+
+/// All secrets are found before any is replaced. One that is a part of `[redacted]` would otherwise multiply the text.
+fn blank<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> String {
+    let mut is_secret = vec![false; text.len()];
+    for (start, found) in secrets.flat_map(|secret| text.match_indices(secret)) {
+        is_secret[start..start + found.len()].fill(true);
+    }
+    let mut blanked = String::with_capacity(text.len());
+    let mut start = 0;
+    for run in is_secret.chunk_by(bool::eq) {
+        blanked += if run[0] { REDACTED } else { &text[start..start + run.len()] };
+        start += run.len();
+    }
+    blanked
 }
 
 /// Undoes the escapes that JSON writers use for printable characters, such as `\/` and `\u002B`.
@@ -109,15 +124,20 @@ fn without_json_escapes(text: &str) -> String {
     plain + rest
 }
 
-/// The token without its scheme, and for `Basic` also the password inside it.
+/// The token without its scheme, and for `Basic` also the password inside it, or the user if there is no password.
 fn secrets_in_header(value: &str) -> Vec<String> {
-    let Some(token) = value.strip_prefix("Basic ") else {
-        return vec![value.strip_prefix("Bearer ").unwrap_or(value).to_owned()];
-    };
+    let (scheme, token) = value.split_once(' ').unwrap_or(("", value));
     let mut secrets = vec![token.to_owned()];
-    let login = BASE64_STANDARD.decode(token).unwrap_or_default();
-    if let Some((_user, password)) = String::from_utf8_lossy(&login).split_once(':') {
-        secrets.push(password.to_owned());
+    match scheme {
+        "Basic" => {
+            let login = BASE64_STANDARD.decode(token).unwrap_or_default();
+            if let Some((user, password)) = String::from_utf8_lossy(&login).split_once(':') {
+                secrets.push(if password.is_empty() { user } else { password }.to_owned());
+            }
+        }
+        "Bearer" => {}
+        // The first word may be a part of the secret, and no scheme.
+        _ => secrets.push(value.to_owned()),
     }
     secrets
 }
@@ -148,6 +168,21 @@ mod tests {
         for echoed in ["pass word", "aHViOnBhc3Mgd29yZA==", "a%2Fkey", "site=1&key=a/key", "a-token", "for-the-proxy"] {
             assert_eq!(secrets.redact(&format!("1: {echoed}.")), "1: [redacted].");
         }
+    }
+
+    #[test]
+    fn a_key_after_any_scheme_or_in_place_of_a_user_is_redacted() {
+        let header = Some(("authorization".into(), "Splunk a-token".into()));
+        let url = Url::parse("https://sk_live_1@example.test/").unwrap();
+        let secrets = Secrets::new(&url, &Credentials { header, ..Credentials::default() }, None);
+        assert_eq!(secrets.redact("not a-token or sk_live_1"), "not [redacted] or [redacted]");
+    }
+
+    #[test]
+    fn secrets_that_are_parts_of_the_mark_do_not_multiply_the_text() {
+        let url = Url::parse(&format!("http://h/?denied{}", "&reda&cted&edac&acte".repeat(2))).unwrap();
+        let secrets = Secrets::new(&url, &Credentials::default(), None);
+        assert_eq!(secrets.redact("é is denied"), "é is [redacted]");
     }
 
     #[test]

@@ -36,6 +36,17 @@ pub(super) enum SetupError {
     Client(#[from] reqwest::Error),
 }
 
+/// Why a client can make no request.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unusable {
+    #[error(transparent)]
+    Destination(#[from] SetupError),
+    #[error("{0}")]
+    TokenEndpoint(&'static str, #[source] SetupError),
+    #[error("the published config lacks the value of spec.{0}")]
+    NotPublished(&'static str),
+}
+
 /// An egress rule forbids an address. The text names both.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -68,7 +68,7 @@ fn explain(error: &reqwest::Error, connect_timeout: Duration) -> String {
     match causes(error).find_map(|cause| cause.downcast_ref::<hyper::Error>()) {
         Some(cause) if cause.is_parse() => format!(
             "the answer is not valid HTTP ({text}), so the message may have arrived: \
-             check the URL's scheme and port, or mend the receiver's status line and headers"
+             check the URL's scheme and port, or fix the receiver's status line and headers"
         ),
         Some(cause) if cause.is_incomplete_message() => {
             "the connection closed before the blank line that ends an answer's headers, so the message may have arrived"

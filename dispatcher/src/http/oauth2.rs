@@ -4,92 +4,51 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method};
-use reqwest::{Request, Response};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
 use serde_json::Value;
-use waystation_crds::config::OAuth2;
+use waystation_crds::config::{ClientProof, OAuth2};
 use waystation_crds::resource::OAuth2Style;
-use waystation_crds::timespan;
-use waystation_queue::Credentials;
 
 use super::auth::sensitive;
-use super::error::{SetupError, describe_error};
-use super::no_answer::NoAnswer;
-use super::request::RequestBase;
-use super::token_cache::Token;
-use super::transport::Connections;
+use super::endpoint::{Endpoint, Failure, accepting_json};
+use super::token_cache::{Proof, Token};
 
-const MAX_ANSWER_BYTES: usize = 64 << 10;
 const MAX_TOKEN_BYTES: usize = 8 << 10;
-
 /// The lifetime of a token whose answer states none.
 const ASSUMED_LIFETIME: Duration = Duration::from_hours(1);
-const LONGEST_LIFETIME: Duration = Duration::from_hours(24);
-/// A token is renewed this long before it expires, or a quarter of its lifetime before if that is less.
-const RENEWAL_MARGIN: Duration = Duration::from_mins(1);
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
+const JWT_ASSERTION: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
-/// Why there is no token. No variant quotes a successful answer, which may hold a token in any form.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum TokenError {
-    #[error("tokenUrl: {0}")]
-    NoAnswer(#[from] NoAnswer),
-    #[error("tokenUrl: timeout: no answer within {}", timespan::format(*.0))]
-    TimedOut(Duration),
-    #[error("tokenUrl answered {}", .0.status().as_u16())]
-    Refused(Box<Response>),
-    #[error("the answer from tokenUrl was cut short: {}", describe_error(.0))]
-    CutShort(#[from] reqwest::Error),
-    #[error("the answer from tokenUrl is larger than {} KiB", MAX_ANSWER_BYTES >> 10)]
-    TooLarge,
-    #[error("the answer from tokenUrl is not JSON with an access_token: check that it is the token endpoint")]
-    NoToken,
-    #[error("the access_token from tokenUrl has a control character, or more than {} KiB", MAX_TOKEN_BYTES >> 10)]
-    UnusableToken,
+/// Asks for a token. `secret` is the client's secret, or its assertion.
+pub(super) async fn fetch(endpoint: &Endpoint, client: &OAuth2, secret: &str) -> Result<Token, Failure> {
+    let (headers, form) = request(client, secret);
+    let asked_at = Instant::now();
+    Ok(token_in(&endpoint.post(headers, form).await?, asked_at)?)
 }
 
-/// The request for a token, which is always the same.
-pub(super) struct Grant {
-    /// The token endpoint's URL, and the request's headers.
-    pub head: RequestBase,
-    form: Bytes,
-}
-
-impl Grant {
-    pub(super) fn new(client: &OAuth2, secret: &str) -> Result<Self, SetupError> {
-        let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
-        let mut form = form_urlencoded::Serializer::new(String::new());
-        form.append_pair("grant_type", "client_credentials");
-        if !client.scopes.is_empty() {
-            form.append_pair("scope", &client.scopes.join(" "));
-        }
-        form.extend_pairs(&client.params);
-        match client.style {
-            OAuth2Style::Basic => {
-                headers.insert(AUTHORIZATION, sensitive(&format!("Basic {}", basic_login(client, secret)))?);
-            }
-            OAuth2Style::Body => {
-                form.append_pair("client_id", &client.client_id).append_pair("client_secret", secret);
-            }
-        }
-        let head = RequestBase::new(&client.token_url, &headers, &Credentials::default())?;
-        Ok(Self { head, form: form.finish().into() })
+fn request(client: &OAuth2, secret: &str) -> (HeaderMap, String) {
+    let mut headers = accepting_json();
+    let mut form = form_urlencoded::Serializer::new(String::new());
+    form.append_pair("grant_type", "client_credentials");
+    if !client.scopes.is_empty() {
+        form.append_pair("scope", &client.scopes.join(" "));
     }
-
-    /// Asks for a token, and waits at most `timeout` for the whole answer.
-    pub(super) async fn fetch(&self, connections: &Connections, timeout: Duration) -> Result<Token, TokenError> {
-        let mut request = Request::new(Method::POST, self.head.url.clone());
-        *request.headers_mut() = self.head.headers.clone();
-        *request.body_mut() = Some(self.form.clone().into());
-        // The token's lifetime may have begun as soon as the request arrived.
-        let asked_at = Instant::now();
-        let exchange = async { read_answer(connections.execute(request).await?).await };
-        let answer = tokio::time::timeout(timeout, exchange).await.map_err(|_elapsed| TokenError::TimedOut(timeout))?;
-        token_in(&answer?, asked_at)
+    form.extend_pairs(&client.params);
+    match client.proof {
+        ClientProof::Secret(_, OAuth2Style::Basic) => {
+            let login = sensitive(&format!("Basic {}", basic_login(client, secret)));
+            headers.insert(AUTHORIZATION, login.expect("base64 is valid in a header"));
+        }
+        ClientProof::Secret(_, OAuth2Style::Body) => {
+            form.append_pair("client_id", &client.client_id).append_pair("client_secret", secret);
+        }
+        ClientProof::Assertion(_) => {
+            form.append_pair("client_id", &client.client_id).append_pair("client_assertion_type", JWT_ASSERTION);
+            form.append_pair("client_assertion", secret);
+        }
     }
+    (headers, form.finish())
 }
 
 /// Each form in which a client's secret is sent, and so could be repeated in an answer.
@@ -106,37 +65,24 @@ fn form_encoded(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-/// The body of a successful answer.
-async fn read_answer(mut response: Response) -> Result<Vec<u8>, TokenError> {
-    if !response.status().is_success() {
-        return Err(TokenError::Refused(Box::new(response)));
-    }
-    let mut body = Vec::new();
-    while let Some(piece) = response.chunk().await? {
-        if body.len() + piece.len() > MAX_ANSWER_BYTES {
-            return Err(TokenError::TooLarge);
-        }
-        body.extend_from_slice(&piece);
-    }
-    Ok(body)
-}
-
 /// Reads the token in an answer. `token_type` is ignored, since endpoints have many names for a bearer token.
-fn token_in(answer: &[u8], asked_at: Instant) -> Result<Token, TokenError> {
-    let answer: Value = serde_json::from_str(&waystation_routing::text::decode(answer).text).unwrap_or_default();
+fn token_in(answer: &str, asked_at: Instant) -> Result<Token, String> {
+    let answer: Value = serde_json::from_str(answer).unwrap_or_default();
     let text = answer["access_token"].as_str().map(str::trim).filter(|text| !text.is_empty());
-    let text = text.ok_or(TokenError::NoToken)?;
+    let text =
+        text.ok_or("the answer from tokenUrl is not JSON with an access_token: check that it is the token endpoint")?;
     let header = sensitive(&format!("Bearer {text}")).ok().filter(|_| text.len() <= MAX_TOKEN_BYTES);
-    let lifetime = lifetime(&answer["expires_in"]);
-    let renew_at = asked_at + (lifetime - RENEWAL_MARGIN.min(lifetime / 4));
-    Ok(Token { text: text.into(), header: header.ok_or(TokenError::UnusableToken)?, renew_at })
+    let header = header.ok_or_else(|| {
+        format!("the access_token from tokenUrl has a control character, or more than {} KiB", MAX_TOKEN_BYTES >> 10)
+    })?;
+    Ok(Token::new(text, Proof::Bearer(header), asked_at, lifetime(&answer["expires_in"])))
 }
 
 /// Some endpoints write the seconds as a string, and some write 0 or -1 for a token that never expires.
 fn lifetime(expires_in: &Value) -> Duration {
     let seconds = expires_in.as_f64().or_else(|| expires_in.as_str()?.parse().ok());
     match seconds {
-        Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(LONGEST_LIFETIME.as_secs_f64())),
+        Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(MAX_LIFETIME.as_secs_f64())),
         _ => ASSUMED_LIFETIME,
     }
 }
@@ -159,10 +105,10 @@ mod tests {
             (json!(-1), 3540),
             (json!("NaN"), 3540),
         ] {
-            let answer = format!("\u{feff}{}", json!({"access_token": "a", "expires_in": expires_in}));
-            let token = token_in(answer.as_bytes(), now).unwrap();
-            assert_eq!(token.header, "Bearer a");
-            assert_eq!(token.renew_at - now, Duration::from_secs(seconds), "{expires_in}");
+            let answer = json!({"access_token": "a", "expires_in": expires_in}).to_string();
+            let token = token_in(&answer, now).unwrap();
+            assert!(matches!(&token.proof, Proof::Bearer(header) if header == "Bearer a"));
+            assert_eq!(*token.renew_at.lock() - now, Duration::from_secs(seconds), "{expires_in}");
         }
     }
 
@@ -172,7 +118,7 @@ mod tests {
         for answer in
             ["", "access_token=hunter2", r#"{"token": "hunter2"}"#, r#"{"access_token": "hunter2\na"}"#, &long]
         {
-            let error = token_in(answer.as_bytes(), Instant::now()).err().unwrap().to_string();
+            let error = token_in(answer, Instant::now()).err().unwrap();
             assert!(error.contains("access_token") && !error.contains("hunter2"), "{error}");
         }
     }

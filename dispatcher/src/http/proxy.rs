@@ -12,7 +12,7 @@ use super::auth;
 use super::error::SetupError;
 
 /// The most that is read of the proxy's status line.
-const LONGEST_STATUS_LINE: u64 = 256;
+const MAX_STATUS_LINE_BYTES: u64 = 256;
 
 /// The proxy through which one URL is reached. It does not implement `Debug`, since it may hold a password.
 pub(super) struct Proxy {
@@ -58,7 +58,7 @@ impl Proxy {
         let mut socket = TcpStream::connect(&self.address).await?;
         socket.write_all(&request).await?;
         let mut line = Vec::new();
-        BufReader::new(socket.take(LONGEST_STATUS_LINE)).read_until(b'\n', &mut line).await?;
+        BufReader::new(socket.take(MAX_STATUS_LINE_BYTES)).read_until(b'\n', &mut line).await?;
         let code = line.split(u8::is_ascii_whitespace).nth(1).unwrap_or_default();
         StatusCode::from_bytes(code).map_err(io::Error::other)
     }

@@ -18,18 +18,19 @@ use http::HeaderMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use url::Url;
-use waystation_queue::Envelope;
+use waystation_crds::config::Forwarding;
+use waystation_message::Envelope;
 use waystation_routing::Request;
 use waystation_routing::budget::Allowance;
 use waystation_routing::template::{MAX_BODY_BYTES, Message, RenderError, Rendered, RequestTemplate, TemplateError};
 
-use super::request::Content;
+use super::forwarding::remove_where;
+use super::lane::SHORT_LANE;
+use super::request::{Content, RequestBase};
 
 /// This many steps take well under a millisecond.
-const ORDINARY_STEPS: u64 = 10_000;
-const SHORT_STEPS: u64 = 2_000_000;
-
-static SHORT_LANE: Semaphore = Semaphore::const_new(2);
+pub(super) const ORDINARY_STEPS: u64 = 10_000;
+pub(super) const SHORT_STEPS: u64 = 2_000_000;
 
 /// This lane has one thread, so that the costliest templates together can never take more than one core.
 static LONG_LANE: Semaphore = Semaphore::const_new(1);
@@ -59,12 +60,20 @@ impl Default for Share {
 pub(super) struct Renderer {
     template: Arc<RequestTemplate>,
     url: Arc<Url>,
+    forwarding: Arc<Forwarding>,
     share: Share,
 }
 
 impl Renderer {
-    pub(super) fn new(template: Arc<RequestTemplate>, url: &Url, share: &Share) -> Self {
-        Self { template, url: Arc::new(url.clone()), share: share.clone() }
+    pub(super) fn new(template: Arc<RequestTemplate>, base: &RequestBase, share: &Share) -> Self {
+        Self { template, url: Arc::new(base.url.clone()), forwarding: base.forwarding.clone(), share: share.clone() }
+    }
+
+    /// The headers that the template may read.
+    fn headers_of(&self, envelope: &Envelope) -> HeaderMap {
+        let mut headers = envelope.headers();
+        remove_where(&mut headers, |name| self.forwarding.hides(name));
+        headers
     }
 
     /// Renders a message on this thread if that is quick, or else in a lane.
@@ -84,35 +93,39 @@ impl Renderer {
 
     /// Renders a message on this thread, whatever it costs.
     pub(super) fn render_blocking(&self, envelope: &Envelope) -> Result<Content, TemplateFailure> {
-        let result = self.render_within(envelope, &envelope.headers(), &Allowance::until(&|| false));
+        let result = self.render_within(envelope, &self.headers_of(envelope), &Allowance::until(&|| false));
         Ok(content(result.expect("nothing interrupts this allowance")?, envelope, None))
     }
 
     fn render_if_quick(&self, envelope: &Envelope) -> Option<Result<Rendered, TemplateFailure>> {
-        let headers = envelope.headers();
+        let headers = self.headers_of(envelope);
         if self.template.is_slow_to_read(&as_posted(envelope, &headers, &envelope.body())) {
             return None;
         }
         self.render_within(envelope, &headers, &Allowance::steps(ORDINARY_STEPS))
     }
 
-    /// Waits for a turn in `lane`, and then renders on another thread. Returns `None` if `steps` were not enough.
+    /// Waits for a permit of `lane`, and then renders on another thread. Returns `None` if `steps` were not enough.
     async fn in_lane(
         &self,
         lane: &'static Semaphore,
         steps: u64,
         envelope: &Envelope,
     ) -> Option<Result<Rendered, TemplateFailure>> {
-        let turn = lane.acquire().await;
+        let permit = lane.acquire().await;
         let caller_left = CancellationToken::new();
         let _cancel_on_drop = caller_left.clone().drop_guard();
         let renderer = self.clone();
         let envelope = envelope.clone();
         let rendering = tokio::task::spawn_blocking(move || {
-            // The turn lasts as long as the work, even if the caller has left.
-            let _turn = turn;
+            // The permit lasts as long as the work, even if the caller has left.
+            let _permit = permit;
             let has_left = || caller_left.is_cancelled();
-            renderer.render_within(&envelope, &envelope.headers(), &Allowance::steps(steps).or_until(&has_left))
+            renderer.render_within(
+                &envelope,
+                &renderer.headers_of(&envelope),
+                &Allowance::steps(steps).or_until(&has_left),
+            )
         });
         rendering.await.expect("rendering does not panic")
     }
@@ -176,7 +189,9 @@ mod tests {
     fn renderer(text: &str) -> Renderer {
         let source = TemplateSource { body: Some(BodySource::Text(text)), ..TemplateSource::default() };
         let template = RequestTemplate::compile(source, &HubSources::default()).unwrap();
-        Renderer::new(Arc::new(template), &Url::parse("http://receiver.test").unwrap(), &Share::default())
+        let base =
+            RequestBase::new(&Url::parse("http://receiver.test").unwrap(), &HeaderMap::new(), &Default::default());
+        Renderer::new(Arc::new(template), &base.unwrap(), &Share::default())
     }
 
     fn envelope(body: &Value) -> Envelope {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::SystemTime;
 
@@ -13,13 +14,17 @@ use hyper::body::{Body, Frame, SizeHint};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use url::Url;
 use uuid::Uuid;
-use waystation_queue::{Credentials, Envelope};
+use waystation_cluster::Credentials;
+use waystation_crds::config::{DestinationConfig, Forwarding};
+use waystation_message::Envelope;
 
-use super::auth;
 use super::error::SetupError;
 use super::signing::Signer;
+use super::{auth, forwarding};
 
 const ATTEMPT: HeaderName = HeaderName::from_static("waystation-attempt");
+const BATCH_ID: HeaderName = HeaderName::from_static("waystation-batch-id");
+const BATCH_SIZE: HeaderName = HeaderName::from_static("waystation-batch-size");
 const MESSAGE_ID: HeaderName = HeaderName::from_static("waystation-message-id");
 const PATH: HeaderName = HeaderName::from_static("waystation-path");
 const RESENT: HeaderName = HeaderName::from_static("waystation-resent");
@@ -37,12 +42,22 @@ pub(super) struct Content {
     pub body: Bytes,
 }
 
+impl From<Content> for reqwest::Request {
+    fn from(content: Content) -> Self {
+        let mut request = Self::new(content.method, content.url);
+        *request.headers_mut() = content.headers;
+        *request.body_mut() = Some(reqwest::Body::wrap(Pieces { unsent: content.body }));
+        request
+    }
+}
+
 /// What is the same in all requests to one destination.
 pub(super) struct RequestBase {
     /// The URL with its query, but with no user or password.
     pub url: Url,
     /// The destination's fixed headers and its credentials, which replace the sender's headers of the same names.
     pub headers: HeaderMap,
+    pub forwarding: Arc<Forwarding>,
     signer: Option<Signer>,
 }
 
@@ -55,7 +70,14 @@ impl RequestBase {
         // These fail only for a URL with no host, which has no user or password to remove.
         _ = url.set_username("");
         _ = url.set_password(None);
-        Ok(Self { url, headers, signer: Signer::new(&credentials.signing_keys) })
+        Ok(Self { url, headers, forwarding: Arc::default(), signer: None })
+    }
+
+    /// The base of the requests that deliver a destination's messages to `url`.
+    pub(super) fn of(config: &DestinationConfig, url: &Url, credentials: &Credentials) -> Result<Self, SetupError> {
+        let ends = config.signing.iter().map(|key| key.until);
+        let signer = Signer::new(credentials.signing_keys.iter().map(Vec::as_slice).zip(ends));
+        Ok(Self { forwarding: config.forwarding.clone(), signer, ..Self::new(url, &config.headers, credentials)? })
     }
 
     /// The content of a message that is posted as it came.
@@ -64,26 +86,38 @@ impl RequestBase {
     }
 
     /// The request for one attempt. Attempts are numbered from 1.
-    pub(super) fn request(&self, mut content: Content, envelope: &Envelope, attempt: u32) -> reqwest::Request {
+    pub(super) fn request(&self, mut content: Content, envelope: &Envelope, attempt: u32) -> Content {
         self.add_headers(&mut content, envelope, attempt);
-        let mut request = reqwest::Request::new(content.method, content.url);
-        *request.headers_mut() = content.headers;
-        *request.body_mut() = Some(reqwest::Body::wrap(Pieces { unsent: content.body }));
-        request
+        content
     }
 
-    /// Adds the destination's headers and the hub's own. The signature covers the body as it is sent.
-    pub(super) fn add_headers(&self, content: &mut Content, envelope: &Envelope, attempt: u32) {
-        let Content { headers, body, .. } = content;
-        // Ingest stores no `Host`. One that was written into NATS could lead the credentials to another site.
-        headers.remove(HOST);
+    /// The request for a batch of `size` messages.
+    pub(super) fn batch_request(&self, mut content: Content, id: Uuid, size: usize) -> Content {
+        let id = self.add_fixed_and_sign(id, &content.body, &mut content.headers);
+        content.headers.insert(BATCH_ID, id);
+        content.headers.insert(BATCH_SIZE, size.into());
+        content
+    }
+
+    /// The signature covers the body as it is sent. Returns the id as a header's value.
+    fn add_fixed_and_sign(&self, id: Uuid, body: &[u8], headers: &mut HeaderMap) -> HeaderValue {
         for (name, value) in &self.headers {
             headers.insert(name, value.clone());
         }
-        let id = id_header(envelope.id);
+        let id = id_header(id);
         if let Some(signer) = &self.signer {
             signer.sign(&id, body, SystemTime::now(), headers);
         }
+        id
+    }
+
+    /// Adds the destination's headers and the hub's own.
+    fn add_headers(&self, content: &mut Content, envelope: &Envelope, attempt: u32) {
+        let Content { headers, body, .. } = content;
+        // Ingest stores no `Host`. One that was written into NATS could lead the credentials to another site.
+        headers.remove(HOST);
+        forwarding::apply(&self.forwarding, headers);
+        let id = self.add_fixed_and_sign(envelope.id, body, headers);
         headers.insert(ATTEMPT, attempt.into());
         headers.insert(MESSAGE_ID, id);
         if envelope.resent.is_some() {
@@ -92,6 +126,7 @@ impl RequestBase {
         // A path that was posted with raw non-ASCII text is written as a URL should have it.
         for (name, text) in [(PATH, envelope.target()), (SENDER, envelope.sender())] {
             if !text.is_empty()
+                && self.forwarding.wants(&name)
                 && let Ok(value) = HeaderValue::from_str(&Cow::from(utf8_percent_encode(text, CONTROLS)))
             {
                 headers.insert(name, value);

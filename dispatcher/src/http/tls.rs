@@ -13,7 +13,7 @@ use rustls::{
     CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, InconsistentKeys, RootCertStore,
     SignatureScheme, WantsVerifier,
 };
-use waystation_queue::Credentials;
+use waystation_cluster::Credentials;
 
 use super::error::SetupError;
 

@@ -2,7 +2,7 @@
 
 use rustls::pki_types::UnixTime;
 use rustls::{AlertDescription, CertificateError, Error};
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 /// The advice for a connection that ends during the handshake.
 pub(super) const CLOSED: &str = "the receiver closed the connection. Check that this port serves TLS 1.2 or 1.3";
@@ -105,7 +105,7 @@ fn bare_name(presented: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
-    use waystation_queue::History;
+    use waystation_message::AttemptLog;
 
     use super::*;
 
@@ -114,7 +114,10 @@ mod tests {
         for (alert, advice) in ALERTS {
             let text = format!("connection error: {}", Error::AlertReceived(alert));
             assert_eq!(for_alert_in(&text).as_deref(), Some(advice));
-            assert!(format!("through the proxy: TLS handshake failed: {advice}").len() <= History::EXCERPT, "{advice}");
+            assert!(
+                format!("through the proxy: TLS handshake failed: {advice}").len() <= AttemptLog::EXCERPT,
+                "{advice}"
+            );
         }
     }
 }

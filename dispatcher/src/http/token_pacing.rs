@@ -13,7 +13,8 @@ const FUTILE_INTERVAL: Duration = Duration::from_secs(30);
 /// What one destination's requests with a token share.
 #[derive(Default)]
 pub(super) struct TokenPacing {
-    next_send: Mutex<Option<Instant>>,
+    /// The next turn is worked out from this, so that a new `rateLimit` applies at once.
+    last_turn: Mutex<Option<Instant>>,
     /// How many renewals in a row have not helped, and when the last was.
     futile: Mutex<Option<(u32, Instant)>>,
 }
@@ -25,10 +26,9 @@ impl TokenPacing {
         let Some(rate) = rate_limit else { return };
         let now = Instant::now();
         let turn = {
-            let mut next_send = self.next_send.lock();
-            let turn = next_send.map_or(now, |next| next.max(now));
-            *next_send = Some(turn + Duration::from_secs_f64(1.0 / rate));
-            turn
+            let mut last_turn = self.last_turn.lock();
+            let turn = last_turn.map_or(now, |last| now.max(last + Duration::from_secs_f64(1.0 / rate)));
+            *last_turn.insert(turn)
         };
         if turn > now {
             sleep_until(turn).await;
@@ -78,5 +78,13 @@ mod tests {
         assert!(!pacing.may_renew());
         pacing.token_accepted();
         assert!(pacing.may_renew());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_raised_limit_applies_at_once() {
+        let (pacing, start) = (TokenPacing::default(), Instant::now());
+        pacing.take_turn(Some(0.001)).await;
+        pacing.take_turn(Some(10.0)).await;
+        assert_eq!(start.elapsed(), Duration::from_millis(100));
     }
 }

@@ -1,19 +1,23 @@
 //! How reqwest is set up for one destination. Building a client reads no file and opens no connection.
 
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use http::header::HOST;
-use reqwest::{ClientBuilder, Request, Response, redirect, retry};
-use url::Url;
+use reqwest::{ClientBuilder, Response, redirect, retry};
+use rustls::client::Resumption;
+use waystation_cluster::Credentials;
 use waystation_crds::config::Egress;
-use waystation_queue::Credentials;
 
 use super::egress::{self, GuardedResolver};
 use super::error::SetupError;
 use super::no_answer::{NoAnswer, is_refused_tunnel};
 use super::proxy::Proxy;
-use super::request::RequestBase;
+use super::request::{Content, RequestBase};
+use super::resend::Resend;
 use super::tls;
+use crate::options::ProxySettings;
 
 /// It is sent when the sender gave none.
 const USER_AGENT: &str = concat!("waystation/", env!("CARGO_PKG_VERSION"));
@@ -21,24 +25,26 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may be silent before TCP, and HTTP/2 during a request, ask whether the receiver is there.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// A destination's `timeout` can be longer than the kernel's timers can count.
-const LONGEST_SILENCE: Duration = Duration::from_hours(24);
+const MAX_SILENCE: Duration = Duration::from_hours(24);
 /// The most header lines in an HTTP/1 answer. hyper limits their bytes to about 400 KiB.
-const MOST_ANSWER_HEADERS: usize = 1000;
+const MAX_ANSWER_HEADERS: usize = 1000;
 /// The most bytes of headers in an HTTP/2 answer, and the most of its body that may be sent before any is read.
 const HTTP2_ANSWER_BUFFER: u32 = 64 << 10;
+/// How often one attempt sends a request again that the receiver has not processed.
+const MAX_RESENDS: usize = 5;
+/// rustls reserves room for this many sessions at once, at eight for each host. A client has one host, and perhaps a proxy.
+const TLS_SESSIONS: usize = 24;
 
 /// What a destination's connections depend on.
+#[derive(Clone, Copy)]
 pub(super) struct Transport<'a> {
-    pub request: &'a RequestBase,
     pub credentials: &'a Credentials,
     pub egress: &'a Egress,
-    pub proxy: Option<&'a Url>,
+    pub proxy: &'a ProxySettings,
     /// Whether header names are written as `Content-Type`.
     pub title_case_headers: bool,
     /// How long an attempt may wait for its answer.
     pub timeout: Duration,
-    /// The most requests in flight.
-    pub handlers: usize,
 }
 
 /// How long opening a connection may take. reqwest divides this among a name's addresses, so one that drops packets
@@ -50,20 +56,57 @@ fn connect_timeout(attempt_timeout: Duration) -> Duration {
 /// Makes requests to one host, and keeps its connections open between them.
 pub(super) struct Connections {
     client: reqwest::Client,
+    /// It is empty if `client` does not offer HTTP/2.
+    fallback: Option<Http1Fallback>,
     proxy: Option<Proxy>,
     connect_timeout: Duration,
 }
 
+/// The client for a receiver that agrees to HTTP/2, and then asks for HTTP/1.1.
+struct Http1Fallback {
+    is_required: AtomicBool,
+    client: LazyLock<Option<reqwest::Client>, Box<dyn FnOnce() -> Option<reqwest::Client> + Send>>,
+}
+
+impl Http1Fallback {
+    fn new(builder: ClientBuilder) -> Self {
+        Self { is_required: AtomicBool::new(false), client: LazyLock::new(Box::new(|| builder.build().ok())) }
+    }
+
+    fn client_if_required(&self) -> Option<&reqwest::Client> {
+        if self.is_required.load(Ordering::Relaxed) { self.client.as_ref() } else { None }
+    }
+}
+
 impl Connections {
     /// Sends a request, and returns the head of the receiver's answer. A refusal by the proxy is no such answer.
-    pub(super) async fn execute(&self, request: Request) -> Result<Response, NoAnswer> {
-        match (self.client.execute(request).await, &self.proxy) {
+    pub(super) async fn execute(&self, request: Content) -> Result<Response, NoAnswer> {
+        match (self.send(request).await, &self.proxy) {
             (Ok(response), Some(proxy)) if proxy.has_refused(response.status(), response.headers()) => {
                 Err(NoAnswer::refused_by_proxy(response.status()))
             }
             (Ok(response), _) => Ok(response),
             (Err(error), Some(proxy)) => Err(Box::pin(self.failed_through(proxy, &error)).await),
             (Err(error), None) => Err(NoAnswer::new(&error, self.connect_timeout)),
+        }
+    }
+
+    /// Sends a request, and sends it again while HTTP/2 says that the receiver has not processed it.
+    async fn send(&self, request: Content) -> reqwest::Result<Response> {
+        let Some(fallback) = &self.fallback else { return self.client.execute(request.into()).await };
+        let mut resends = 0;
+        loop {
+            let client = fallback.client_if_required().unwrap_or(&self.client);
+            let error = match client.execute(request.clone().into()).await {
+                Ok(response) => return Ok(response),
+                Err(error) => error,
+            };
+            match Resend::after(&error).filter(|_| resends < MAX_RESENDS) {
+                None => return Err(error),
+                Some(Resend::InHttp1) => fallback.is_required.store(true, Ordering::Relaxed),
+                Some(Resend::AsBefore) => {}
+            }
+            resends += 1;
         }
     }
 
@@ -79,21 +122,35 @@ impl Connections {
 }
 
 impl Transport<'_> {
-    pub(super) fn build(&self) -> Result<Connections, SetupError> {
-        egress::check_literal(&self.request.url, self.egress)?;
-        let mut builder =
-            self.builder()?.dns_resolver(GuardedResolver::new(self.egress, self.proxy, connect_timeout(self.timeout)));
-        let proxy = self.proxy.map(|proxy| Proxy::new(proxy, &self.request.url)).transpose()?;
-        if let Some(proxy) = &proxy {
-            builder = builder.proxy(proxy.for_reqwest()?);
-        }
-        Ok(Connections { client: builder.build()?, proxy, connect_timeout: connect_timeout(self.timeout) })
+    /// `max_idle` is the most connections that are kept open between requests.
+    pub(super) fn connections_for(&self, request: &RequestBase, max_idle: usize) -> Result<Connections, SetupError> {
+        egress::check_literal(&request.url, self.egress)?;
+        let proxy_url = self.proxy.for_url(&request.url);
+        let proxy = proxy_url.map(|proxy| Proxy::new(proxy, &request.url)).transpose()?;
+        let is_https = request.url.scheme() == "https";
+        let mut tls = if is_https { tls::config(self.credentials) } else { tls::trusting_nobody() }?;
+        tls.resumption = Resumption::in_memory_sessions(TLS_SESSIONS);
+        let offering = |protocols: &[&str]| -> Result<ClientBuilder, SetupError> {
+            let mut tls = tls.clone();
+            tls.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().into()).collect();
+            let resolver = GuardedResolver::new(self.egress, proxy_url, connect_timeout(self.timeout));
+            let builder = self.builder(tls).pool_max_idle_per_host(max_idle).dns_resolver(resolver);
+            let Some(proxy) = &proxy else { return Ok(builder) };
+            Ok(builder.proxy(proxy.for_reqwest()?))
+        };
+        let http1 = offering(&["http/1.1"])?;
+        let (builder, fallback) = if is_https && self.may_use_http2(request) {
+            (offering(&["h2", "http/1.1"])?, Some(Http1Fallback::new(http1)))
+        } else {
+            (http1, None)
+        };
+        Ok(Connections { client: builder.build()?, fallback, proxy, connect_timeout: connect_timeout(self.timeout) })
     }
 
-    fn builder(&self) -> Result<ClientBuilder, SetupError> {
+    fn builder(&self, tls: rustls::ClientConfig) -> ClientBuilder {
         // A connection on which nothing moves is closed just after its attempt has timed out. hyper would else wait
         // without end to write what it has buffered, or go on using a dead HTTP/2 connection.
-        let longest_silence = self.timeout.min(LONGEST_SILENCE) + Duration::from_secs(1);
+        let longest_silence = self.timeout.min(MAX_SILENCE) + Duration::from_secs(1);
         let mut builder = reqwest::Client::builder()
             // An attempt is one request to one URL. The scheduler alone decides what follows it.
             .redirect(redirect::Policy::none())
@@ -101,16 +158,15 @@ impl Transport<'_> {
             // This turns off HTTP_PROXY and the like.
             .no_proxy()
             .user_agent(USER_AGENT)
-            .tls_backend_preconfigured(self.tls()?)
+            .tls_backend_preconfigured(tls)
             .connect_timeout(connect_timeout(self.timeout))
             .tcp_keepalive(KEEPALIVE)
             .tcp_user_timeout(longest_silence)
-            .pool_max_idle_per_host(self.handlers)
             // A success that cannot be parsed would make the message repeat for ever.
             .http1_allow_obsolete_multiline_headers_in_responses(true)
             .http1_allow_spaces_after_header_name_in_responses(true)
             .http1_ignore_invalid_headers_in_responses(true)
-            .http1_max_headers(MOST_ANSWER_HEADERS)
+            .http1_max_headers(MAX_ANSWER_HEADERS)
             .http2_keep_alive_interval(KEEPALIVE)
             .http2_keep_alive_timeout(longest_silence)
             .http2_max_header_list_size(HTTP2_ANSWER_BUFFER)
@@ -118,21 +174,13 @@ impl Transport<'_> {
         if self.title_case_headers {
             builder = builder.http1_title_case_headers();
         }
-        Ok(builder)
+        builder
     }
 
-    fn tls(&self) -> Result<rustls::ClientConfig, SetupError> {
-        if self.request.url.scheme() != "https" {
-            return tls::trusting_nobody();
-        }
-        let mut config = tls::config(self.credentials)?;
-        // HTTP/2 takes the host from the URL, and receivers ignore or refuse a `Host` header that differs from it.
-        // It also writes every header name in lower case.
-        if !self.request.headers.contains_key(HOST) && !self.title_case_headers {
-            config.alpn_protocols.push(b"h2".into());
-        }
-        config.alpn_protocols.push(b"http/1.1".into());
-        Ok(config)
+    /// HTTP/2 takes the host from the URL, and receivers ignore or refuse a `Host` header that differs from it. It also
+    /// writes every header name in lower case.
+    fn may_use_http2(&self, request: &RequestBase) -> bool {
+        !request.headers.contains_key(HOST) && !self.title_case_headers
     }
 }
 
@@ -143,6 +191,7 @@ mod tests {
     use http::HeaderMap;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::{TcpListener, TcpSocket, TcpStream};
+    use url::Url;
 
     use super::*;
     use crate::http::envelope_with_body;
@@ -162,17 +211,10 @@ mod tests {
         let credentials = &Credentials::default();
         let request = RequestBase::new(url, &HeaderMap::new(), credentials).unwrap();
         let egress = &Egress::default();
-        let builder = Transport {
-            request: &request,
-            credentials,
-            egress,
-            proxy: None,
-            title_case_headers: false,
-            timeout,
-            handlers: 1,
-        }
-        .builder();
-        (request, builder.unwrap())
+        let builder =
+            Transport { credentials, egress, proxy: &ProxySettings::default(), title_case_headers: false, timeout }
+                .builder(tls::trusting_nobody().unwrap());
+        (request, builder)
     }
 
     #[tokio::test]
@@ -191,7 +233,7 @@ mod tests {
         };
 
         let mut socket = tokio::select! {
-            answer = client.execute(base.request(base.unchanged(&envelope), &envelope, 1)) => panic!("nothing has answered: {answer:?}"),
+            answer = client.execute(base.request(base.unchanged(&envelope), &envelope, 1).into()) => panic!("nothing has answered: {answer:?}"),
             socket = first_byte => socket,
         };
 

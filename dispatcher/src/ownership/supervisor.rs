@@ -5,15 +5,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::StreamExt;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
-use waystation_queue::{ClusterState, ENDPOINT, Error, Lease, MayRest, Member, Role};
-use waystation_routing::level::SECOND_RELEASE;
+use waystation_cluster::{ClusterState, Lease, Member};
+use waystation_jetstream::Error;
+use waystation_message::{ENDPOINT, Role};
 
 use super::spread::spread;
 use super::task::{Job, Task};
@@ -21,6 +22,7 @@ use crate::budget::Budget;
 use crate::metrics;
 use crate::options::Options;
 use crate::pod::Pod;
+use crate::slots::Slots;
 use crate::worker::Directive;
 
 /// The longest time between two rounds.
@@ -47,9 +49,9 @@ pub async fn run(member: Arc<Member>, options: Options, stop: CancellationToken)
     let mut supervisor = Supervisor {
         pod: Arc::new(Pod {
             budget: Budget::new(options.memory),
+            slots: Slots::new(options.max_connections),
             member: member.clone(),
             options,
-            may_rest: MayRest::default(),
         }),
         cluster,
         tasks: HashMap::new(),
@@ -164,8 +166,6 @@ impl Supervisor {
         self.forget_metrics_of_removed(&destinations);
 
         self.cluster.refresh().await?;
-        // A pod of the first release writes to a queue without waking its owner.
-        self.pod.may_rest.set(self.cluster.pods().all(|(_, pod)| pod.level >= SECOND_RELEASE));
         if held_for > RENEWAL_GRACE
             && let Some((id, name)) = self.silent_dispatcher(lease.id())
         {
@@ -176,6 +176,7 @@ impl Supervisor {
         let mut placements = self.place(destinations, lease.id());
         // The releaser is placed by itself, so that it does not make the destinations uneven.
         placements.extend(self.place(vec![(Job::Release, ENDPOINT.into())], lease.id()));
+        self.await_purges(&mut placements);
         self.defer_starts(&mut placements);
         let changes = placements.into_iter().filter_map(|placement| self.act_on(placement, &lease)).collect();
         Ok(self.store(changes, &lease).await)
@@ -217,6 +218,21 @@ impl Supervisor {
         let wanted = spread(&willing, &owners);
         let standings = owners.into_iter().zip(wanted).map(|(owner, wanted)| Standing::of(me, owner, wanted));
         jobs.into_iter().zip(standings).map(|((job, name), standing)| Placement { job, name, standing }).collect()
+    }
+
+    /// Starts no task for queues whose purge is unfinished, since it would send messages that have been counted. The
+    /// task that runs finishes the purge, or else the operator does.
+    fn await_purges(&self, placements: &mut [Placement]) {
+        let purges = self.cluster.purges().filter(|purge| !purge.has_only_dead_letters());
+        let being_purged: HashSet<String> = purges.map(|purge| purge.destination).collect();
+        for placement in placements.iter_mut().filter(|placement| being_purged.contains(&placement.name)) {
+            placement.standing = match (placement.standing, self.tasks.contains_key(&placement.job)) {
+                (Standing::ToClaim, _) => Standing::NotMine,
+                (Standing::Mine, false) => Standing::ToHandOver,
+                (Standing::ToHandOver, true) if !self.leaving => Standing::Mine,
+                (standing, _) => standing,
+            };
+        }
     }
 
     /// Leaves the jobs beyond those that one round starts for a later round.

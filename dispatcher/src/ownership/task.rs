@@ -11,12 +11,13 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::error;
-use waystation_queue::{ENDPOINT, Lease};
+use waystation_cluster::Lease;
+use waystation_message::ENDPOINT;
 
 use crate::pod::Pod;
+use crate::release;
 use crate::watchdog::Rebuild;
-use crate::worker::Directive;
-use crate::{release, worker};
+use crate::worker::{self, Directive};
 
 /// A task that has panicked is started again after this long, so that a lasting fault does not spin.
 const PAUSE_AFTER_PANIC: Duration = Duration::from_secs(1);
@@ -49,11 +50,10 @@ pub(super) struct Task {
 impl Task {
     /// Starts a job. `name` stands for it in logs and metrics. `ended` is notified when it has ended as directed.
     pub(super) fn start(job: Job, name: String, pod: Arc<Pod>, lease: Lease, ended: Arc<Notify>) -> Self {
-        Self::spawn(name, ended, |directives| async move {
-            match job {
-                Job::Deliver { hash } => worker::run(pod, hash, lease, directives).await,
-                Job::Release => run_releaser(pod, lease, directives).await,
-            }
+        // Boxing keeps a task from having room for several copies of its job.
+        Self::spawn(name, ended, |directives| match job {
+            Job::Deliver { hash } => worker::run(pod, hash, lease, directives).boxed(),
+            Job::Release => run_releaser(pod, lease, directives).boxed(),
         })
     }
 
@@ -120,7 +120,8 @@ mod tests {
         }
         assert!(started.elapsed() >= PAUSE_AFTER_PANIC);
 
-        let metrics = prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap();
+        let families = Vec::from_iter(waystation_telemetry::metrics::gather());
+        let metrics = prometheus::TextEncoder::new().encode_to_string(&families).unwrap();
         assert!(metrics.contains(r#"worker_restarts_total{destination="panicking",reason="panicked"} 1"#), "{metrics}");
     }
 }

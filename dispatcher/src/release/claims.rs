@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::hash::Hash;
 
-use waystation_queue::{DeadReason, Envelope, Part, Position, Receipt, Record};
+use waystation_jetstream::Receipt;
+use waystation_message::pack::Part;
+use waystation_message::{DeadReason, Envelope, Position};
+use waystation_queue::Record;
+use waystation_routing::Standing;
 
 use super::protocol::{CopyKind, Match, Release, Rules};
 
 /// The most messages whose partial release is remembered. Forgetting one can only repeat a copy.
-const MOST_PARTLY_RELEASED: usize = 4096;
+const MAX_PARTLY_RELEASED: usize = 4096;
 
 /// The messages that the consumer has brought and that still need copies, in the endpoint queue's order.
 pub(super) struct Claims<D> {
@@ -132,7 +136,7 @@ impl<D: Clone + Eq + Hash> Claims<D> {
             return;
         }
         self.served.entry(position).or_default().extend(destinations);
-        if self.served.len() > MOST_PARTLY_RELEASED {
+        if self.served.len() > MAX_PARTLY_RELEASED {
             self.served.pop_first();
         }
     }
@@ -144,7 +148,8 @@ impl<D: Clone + Eq + Hash> Claims<D> {
 
     /// Up to `count` of the oldest messages, none of which shares a key at any destination with an older claim.
     pub(super) fn wave(&self, count: usize, rules: &Rules<D>) -> Vec<Release<D>> {
-        let no_key = |destination: &D| Match { destination: destination.clone(), key: None, unfiltered: false };
+        let no_key =
+            |destination: &D| Match { destination: destination.clone(), key: None, standing: Standing::Matched };
         let dead_letters: Vec<_> = rules.dead_letter_destinations.iter().map(no_key).collect();
         let mut taken_keys = HashSet::new();
         let mut wave = Vec::new();

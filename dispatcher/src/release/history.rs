@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use waystation_queue::history::{Entry, Fact, Placement, Recorder, Routing};
-use waystation_queue::{Destined, Position, Record, Refusal, Routed, Stored, Timestamp};
+use waystation_cluster::{Destined, Refusal, Routed};
+use waystation_history::{Entry, Fact, Recorder, Routing};
+use waystation_message::{Position, Timestamp};
+use waystation_queue::{Record, Stored};
 
 /// The routed messages that have not been released yet.
 pub(super) struct Releases {
@@ -26,8 +28,8 @@ impl Releases {
         self.routed.remove(&position).unwrap_or_default()
     }
 
-    pub(super) fn clear(&mut self) {
-        self.routed.clear();
+    pub(super) fn keep_only(&mut self, is_kept: impl Fn(Position) -> bool) {
+        self.routed.retain(|position, _| is_kept(*position));
     }
 
     /// Records the copies that were stored by a try that began at `started`.
@@ -43,7 +45,7 @@ impl Releases {
         let mut routing = routed.map_or_else(Routing::default, |routed| routed.routing(&[]));
         for (copy, stored) in copies.iter().zip(results) {
             let Ok(stored) = stored else { continue };
-            routing.copies.push((copy.target.config.id.as_str(), Placement::of(copy, *stored)));
+            routing.copies.push((copy.target.config.id.as_str(), copy.placement(*stored)));
         }
         routing.failures.retain(|(id, _)| routing.copies.iter().all(|(other, _)| other != id));
         let key = held.envelope.story_key();

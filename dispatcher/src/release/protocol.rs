@@ -4,8 +4,12 @@
 
 use std::time::Duration;
 
+use waystation_cluster::Refusal;
 use waystation_crds::config::Tuning;
-use waystation_queue::{Error, Position, Pull, PullEnd, Receipt, Record, Refusal, Timestamp};
+use waystation_jetstream::{Error, Pull, PullEnd, Receipt};
+use waystation_message::{Position, Timestamp};
+use waystation_queue::{QueueError, Record};
+use waystation_routing::Standing;
 
 /// What one config means for the release.
 pub(super) struct Rules<D> {
@@ -38,8 +42,8 @@ pub(super) struct Match<D> {
     pub destination: D,
     /// The hash of the message's ordering key there.
     pub key: Option<u128>,
-    /// Its filter has yet to decide on the message.
-    pub unfiltered: bool,
+    /// What its filter has made of the message so far.
+    pub standing: Standing,
 }
 
 /// One message of a wave, with the copies that it still needs.
@@ -98,7 +102,7 @@ pub(super) enum Action<D> {
 pub(super) enum Event<D> {
     /// The consumer has brought a message. It brings them in order, and may repeat any that is still stored.
     Arrived(Box<Record>),
-    PullEnded(Result<PullEnd, Error>),
+    PullEnded(Result<PullEnd, QueueError>),
     Scanned {
         found_messages: bool,
     },

@@ -9,12 +9,12 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
-use waystation_queue::control::{Answer, Command, Listener, Responder};
-use waystation_queue::metrics::{self, Dropped};
-use waystation_queue::{
-    Config, ConfigGuard, Consumer, ConsumerEvent, ENDPOINT, Error, Hold, Lane, Lease, MessageStore, Queue, Queues,
-    Refusal, Report, Timestamp,
-};
+use waystation_cluster::control::{Answer, Command, Listener, Responder};
+use waystation_cluster::{Config, ConfigGuard, Hold, Lease, Purge, Refusal, Report};
+use waystation_jetstream::Error;
+use waystation_message::{ENDPOINT, Lane, Timestamp};
+use waystation_queue::{Consumer, ConsumerEvent, MessageStore, QueueError, Queues};
+use waystation_telemetry::metrics::{self, Dropped};
 
 use super::protocol::{Action, Conditions, Event, Rules};
 use super::scheduler::Scheduler;
@@ -51,12 +51,14 @@ struct Arrivals {
 impl Arrivals {
     fn start(endpoint: &Queues, lease: &Lease) -> Self {
         let (emit, events) = mpsc::unbounded_channel();
+        let lease = lease.clone();
         let consumer = Consumer::start(
             &MessageStore::new(endpoint),
             Lane::Durable,
-            lease.clone(),
-            waystation_queue::MayRest::default(),
-            move |event| _ = emit.send(event),
+            move || lease.is_held(),
+            move |event| {
+                _ = emit.send(event);
+            },
         );
         Self { consumer, events }
     }
@@ -161,7 +163,8 @@ impl Releaser {
         let confirmed = || config.as_deref().expect("the scheduler routes and stores only by a confirmed config");
         let event = match action {
             Action::ReplaceConsumer => {
-                self.storage.forget_routed();
+                // What a released message misses is counted when it is removed.
+                self.storage.forget_routed_but(|position| self.scheduler.is_to_be_removed(position));
                 self.arrivals = Arrivals::start(&self.storage.endpoint, &self.lease);
                 return;
             }
@@ -190,6 +193,7 @@ impl Releaser {
     fn take_from_consumer(&mut self, event: ConsumerEvent) {
         self.handle(match event {
             ConsumerEvent::Record(record) => Event::Arrived(Box::new(record)),
+            ConsumerEvent::Resting => return,
             ConsumerEvent::Ended(end) => Event::PullEnded(end),
         });
     }
@@ -202,7 +206,7 @@ impl Releaser {
             }
         }
         match first_failure(&event) {
-            Some(error) => self.watchdog.failed(ENDPOINT, error),
+            Some(error) => self.watchdog.failed(ENDPOINT, &error),
             None if matches!(event, Event::PullEnded(_) | Event::Stored(_)) => self.watchdog.succeeded(),
             None => {}
         }
@@ -250,20 +254,23 @@ impl Releaser {
         let answer = match command {
             // Another pod may be the releaser by now, and the admin API asks again.
             _ if !self.lease.is_held() => Answer::Busy,
-            Command::Purge(queues) => self.purge(&queues).await,
+            Command::Purge(purge) => self.purge(&purge).await,
             _ => Answer::Failed("held messages can only be listed, shown and purged".into()),
         };
         responder.answer(answer);
     }
 
-    async fn purge(&mut self, queues: &[Queue]) -> Answer {
+    async fn purge(&mut self, purge: &Purge) -> Answer {
         // A message that has been released must not be counted as purged.
         self.finish_wave().await;
         // Even a purge that fails may have taken effect.
         self.scheduler.start_over();
-        match self.storage.endpoint.purge(queues).await {
+        match purge.carry_out(&self.storage.endpoint).await {
             Ok(purged) => Answer::Done(purged),
-            Err(error) => Answer::Failed(error.to_string()),
+            Err(error) => {
+                warn!(%error, "cannot finish the purge of held messages yet");
+                Answer::Busy
+            }
         }
     }
 
@@ -280,13 +287,15 @@ impl Releaser {
 }
 
 /// The first call to NATS that failed, among those that an event reports. A full queue is no failure.
-fn first_failure(event: &Event<Destination>) -> Option<&Error> {
+fn first_failure(event: &Event<Destination>) -> Option<QueueError> {
     match event {
-        Event::PullEnded(end) => end.as_ref().err(),
-        Event::Read(reads) => reads.iter().find_map(|(_, result)| result.as_ref().err()),
-        Event::Removed(results) => results.iter().find_map(|(_, result)| result.as_ref().err()),
+        Event::PullEnded(end) => end.as_ref().err().cloned(),
+        Event::Read(reads) => reads.iter().find_map(|(_, result)| result.as_ref().err()).cloned().map(Into::into),
+        Event::Removed(results) => {
+            results.iter().find_map(|(_, result)| result.as_ref().err()).cloned().map(Into::into)
+        }
         Event::Stored(outcomes) => outcomes.iter().find_map(|outcome| match &outcome.refusal {
-            Some(Refusal::Unavailable(error)) => Some(error),
+            Some(Refusal::Unavailable(error)) => Some(error.clone()),
             _ => None,
         }),
         Event::Arrived(_) | Event::Scanned { .. } | Event::Routed(_) => None,

@@ -17,7 +17,10 @@ use std::hash::Hash;
 use std::mem::take;
 use std::time::Duration;
 
-use waystation_queue::{Error, Position, Pull, PullEnd, Queue, Receipt, Record, Refusal, Timestamp};
+use waystation_cluster::Refusal;
+use waystation_jetstream::{Error, Pull, PullEnd, Receipt};
+use waystation_message::{Position, Queue, Timestamp};
+use waystation_queue::Record;
 
 use super::claims::Claims;
 use super::protocol::{Action, Conditions, CopyKind, Event, Outcome, Removal, Rules};
@@ -25,16 +28,20 @@ use crate::recent::Recent;
 
 /// How long the set of destinations must be unchanged, so that all that were applied together get the backlog.
 pub(super) const SETTLED_AFTER: Duration = Duration::from_secs(5);
+/// The longest that changes of that set put the release off. After that it goes on through further changes.
+pub(super) const MAX_SETTLING: Duration = Duration::from_secs(15);
 /// How long the messages in memory are taken to be still held. The admin API purges by itself when no releaser
 /// answers, as when this pod is cut off from NATS. Reading the oldest claim again reveals such a purge.
 pub(super) const TRUSTED_FOR: Duration = Duration::from_millis(500);
 /// A full queue is probed as an offline destination is, but at least this often.
-const LONGEST_PROBE_DELAY: Duration = Duration::from_secs(2);
+const MAX_PROBE_DELAY: Duration = Duration::from_secs(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
 
 pub(super) struct Scheduler<D> {
     rules: Rules<D>,
     destinations_changed_at: Timestamp,
+    /// When the first of the changes came that have followed one another with no rest between.
+    changing_since: Timestamp,
     claims: Claims<D>,
     consumer: ConsumerState,
     /// The messages that have all their copies, and whose removal is not yet confirmed.
@@ -78,6 +85,7 @@ impl<D: Clone + Eq + Hash> Scheduler<D> {
             consumer: ConsumerState { next_scan_at: now + rules.tuning.scan_interval, ..ConsumerState::default() },
             rules,
             destinations_changed_at: now,
+            changing_since: now,
             claims: Claims::new(),
             removals: BTreeMap::new(),
             released: Recent::default(),
@@ -97,6 +105,10 @@ impl<D: Clone + Eq + Hash> Scheduler<D> {
     /// Takes in a new config. Every claimed message is routed again.
     pub(super) fn configure(&mut self, rules: Rules<D>, now: Timestamp) {
         if rules.destinations != self.rules.destinations {
+            // The first destinations after a time with none always get their whole wait.
+            if now >= self.destinations_changed_at + SETTLED_AFTER || self.rules.destinations.is_empty() {
+                self.changing_since = now;
+            }
             self.destinations_changed_at = now;
         }
         self.rules = rules;
@@ -116,7 +128,8 @@ impl<D: Clone + Eq + Hash> Scheduler<D> {
 
     /// Whether held messages may go.
     pub(super) fn may_release(&self, conditions: Conditions) -> bool {
-        let is_settled = conditions.now >= self.destinations_changed_at + SETTLED_AFTER;
+        let settled_at = (self.destinations_changed_at + SETTLED_AFTER).min(self.changing_since + MAX_SETTLING);
+        let is_settled = conditions.now >= settled_at;
         // With no destination, every message would be dropped as unmatched.
         conditions.config_is_confirmed && is_settled && !self.rules.holding && !self.rules.destinations.is_empty()
     }
@@ -129,6 +142,11 @@ impl<D: Clone + Eq + Hash> Scheduler<D> {
     /// The id of the destination whose full queue stops the release.
     pub(super) fn blocked_by(&self) -> Option<&str> {
         self.full_queue.as_ref().map(|full| full.destination.as_str())
+    }
+
+    /// Whether a message has all its copies, and has not been removed yet.
+    pub(super) fn is_to_be_removed(&self, position: Position) -> bool {
+        self.removals.contains_key(&position)
     }
 
     pub(super) fn bytes_in_memory(&self) -> usize {
@@ -183,8 +201,10 @@ impl<D: Clone + Eq + Hash> Scheduler<D> {
         }
         self.consumer.pulling = true;
         // The first oversize pull may only have been filled by the messages before the one that did not fit.
-        let bytes = Pull::bytes_for_any(max_payload, self.consumer.oversize_pulls.saturating_sub(1));
-        Some(Pull { messages: room, bytes })
+        Some(match self.consumer.oversize_pulls {
+            0 | 1 => Pull { messages: room, bytes: Pull::bytes_for_any(max_payload, 0) },
+            failed => Pull { messages: 1, bytes: Pull::bytes_for_any(max_payload, failed - 2) },
+        })
     }
 
     fn next_for_wave(&mut self, conditions: Conditions) -> Action<D> {
@@ -288,7 +308,7 @@ impl<D: Clone + Eq + Hash> Scheduler<D> {
         let tuning = &self.rules.tuning;
         if let Some(destination) = full {
             let probes = self.full_queue.as_ref().map_or(0, |full| full.probes).saturating_add(1);
-            self.paused_until = now + tuning.probe_delay(self.rules.offline_retry, probes).min(LONGEST_PROBE_DELAY);
+            self.paused_until = now + tuning.probe_delay(self.rules.offline_retry, probes).min(MAX_PROBE_DELAY);
             self.full_queue = Some(FullQueue { destination, probes });
         } else if has_failed {
             self.paused_until = now + PAUSE_AFTER_FAILURE;

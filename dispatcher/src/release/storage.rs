@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use tracing::warn;
-use waystation_queue::trouble::Troubles;
-use waystation_queue::{
-    Config, DeadReason, Destined, Error, Fanout, Member, MessageHandle, Nats, Position, Queue, QueueStream, Queues,
-    Receipt, Record, Refusal, Target,
-};
+use waystation_cluster::trouble::Troubles;
+use waystation_cluster::{Config, Destined, Fanout, Member, Refusal, Target};
+use waystation_jetstream::{Error, Nats, Receipt};
+use waystation_message::{DeadReason, Position, Queue};
+use waystation_queue::{MessageHandle, QueueStream, Queues, Record};
 
 use super::history::Releases;
 use super::protocol::{CopyKind, Event, Match, Outcome, Release, Removal};
@@ -49,7 +49,7 @@ impl Storage {
         let nats = member.nats();
         Self {
             endpoint: Queues::endpoint(nats),
-            fanout: Fanout::new(nats),
+            fanout: Fanout::new(nats, member.troubles()),
             last_receipt: None,
             nats: nats.clone(),
             releases: Releases::new(member.history()),
@@ -82,7 +82,7 @@ impl Storage {
             let matches = copies.into_iter().map(|copy| Match {
                 destination: Destination(copy.target),
                 key: copy.key,
-                unfiltered: copy.unfiltered,
+                standing: copy.standing,
             });
             routes.push((record.position, matches.collect()));
         }
@@ -90,8 +90,8 @@ impl Storage {
     }
 
     /// Forgets the routed messages, because the consumer is about to bring again those that are still held.
-    pub(super) fn forget_routed(&mut self) {
-        self.releases.clear();
+    pub(super) fn forget_routed_but(&mut self, is_kept: impl Fn(Position) -> bool) {
+        self.releases.keep_only(is_kept);
     }
 
     pub(super) async fn store(&self, config: &Config, wave: Vec<Release<Destination>>) -> Event<Destination> {
@@ -107,7 +107,7 @@ impl Storage {
         let copies: Vec<_> = release
             .copies
             .into_iter()
-            .map(|copy| Destined { target: copy.destination.0, key: copy.key, unfiltered: copy.unfiltered })
+            .map(|copy| Destined { target: copy.destination.0, key: copy.key, standing: copy.standing })
             .collect();
         let started = self.nats.now();
         let results = match self.fanout.release(config, &release.record, &copies).await {
@@ -157,7 +157,7 @@ async fn store_dead_letters(Release { record, copies, .. }: Release<Destination>
     }
     for Match { destination, .. } in copies {
         let id = destination.0.config.id.as_str();
-        match destination.0.queues.dead_letter(MessageHandle::of(Queue::Queue, &record), &record.envelope).await {
+        match destination.0.writer.dead_letter(MessageHandle::of(Queue::Queue, &record), &record.envelope).await {
             Ok(()) => {
                 metrics::dead_letter(id, DeadReason::Unreadable);
                 warn!(destination = id, sequence, "an unreadable held message became a dead letter");

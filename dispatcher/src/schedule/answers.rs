@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 use super::protocol::Outcome;
 use super::summary::AnswerCounts;

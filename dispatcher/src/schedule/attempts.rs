@@ -1,43 +1,33 @@
-//! Which message is sent next, and what its result means.
+//! Which request starts next. `results` has the other half of [`Attempts`], which learns from how each ends.
 
-use http::StatusCode;
-use waystation_queue::Timestamp;
-use waystation_queue::metrics::Dropped;
+use waystation_message::Timestamp;
 
 use super::answers::RecentAnswers;
-use super::circuit::{Circuit, blip_delay};
-use super::claimed::{Claimed, Place, ReadyList};
+use super::batches::{Batch, Batches};
+use super::circuit::Circuit;
+use super::claimed::{Claimed, ReadyList};
 use super::context::Context;
 use super::memory::Memory;
-use super::message::{Move, Stage};
+use super::message::{Seat, Stage};
+use super::ordering::Ordering;
 use super::pacing::Pacing;
-use super::poison::{OfflineStreak, PoisonDetector};
-use super::protocol::{Action, Attempt, Id, Outcome, Rules};
-use super::retries::Rejection;
-use super::summary::{AnswerCounts, Failure, Predecessor};
+use super::poison::PoisonDetector;
+use super::protocol::{Action, Id, Item, Rules};
+use super::summary::{AnswerCounts, FailedAttempt, Predecessor};
 use super::throttle::Throttle;
-
-/// What a result means for its message.
-pub(super) enum Verdict {
-    /// It is done with, and must leave its queue in this way.
-    Finished(Move),
-    /// It has had an error.
-    Rejected(Rejection),
-    /// It has had an offline result, and already waits for its next attempt.
-    Unanswered,
-}
 
 /// Starts requests, and learns from their results. All of this outlives a rebuild.
 pub(super) struct Attempts {
-    circuit: Circuit,
-    poison: PoisonDetector,
+    pub(super) circuit: Circuit,
+    pub(super) poison: PoisonDetector,
     /// Keeps all requests to `rateLimit`.
-    pacing: Pacing,
-    throttle: Throttle,
+    pub(super) pacing: Pacing,
+    pub(super) throttle: Throttle,
     /// Keeps the requests for durable messages to the throttle's pace.
-    throttled_pacing: Pacing,
-    recent: RecentAnswers,
-    last_failure: Option<Failure>,
+    pub(super) throttled_pacing: Pacing,
+    pub(super) recent: RecentAnswers,
+    pub(super) last_failure: Option<FailedAttempt>,
+    pub(super) batches: Batches,
     /// Attempts since the bodies in memory were last dropped, for `memoryQueueRefreshRate`.
     since_refresh: u32,
 }
@@ -52,6 +42,7 @@ impl Attempts {
             throttled_pacing: Pacing::new(None, now),
             recent: RecentAnswers::default(),
             last_failure: None,
+            batches: Batches::default(),
             since_refresh: 0,
         };
         match predecessor {
@@ -70,7 +61,7 @@ impl Attempts {
         &self.circuit
     }
 
-    pub(super) fn last_failure(&self) -> Option<&Failure> {
+    pub(super) fn last_failure(&self) -> Option<&FailedAttempt> {
         self.last_failure.as_ref()
     }
 
@@ -86,6 +77,7 @@ impl Attempts {
     /// Lets the next request go at once.
     pub(super) fn retry_now(&mut self) {
         self.circuit.retry_now();
+        self.batches.forget_limits();
         self.throttle.forget();
     }
 
@@ -93,17 +85,38 @@ impl Attempts {
     pub(super) fn clear(&mut self) {
         self.circuit.probe_ended();
         self.poison.attempts_abandoned();
+        self.batches.clear();
         self.since_refresh = 0;
     }
 
     /// The worker drops the requests that are under way, so their messages are ready again.
-    pub(super) fn abandon(&mut self, claimed: &mut Claimed, context: &Context) {
+    pub(super) fn abandon(&mut self, claimed: &mut Claimed, memory: &mut Memory, context: &Context) {
         let sending = claimed.iter().filter(|(_, message)| matches!(message.stage, Stage::Sending { .. }));
         let sending: Vec<Id> = sending.map(|(id, _)| id).collect();
+        self.batches.abandon_with(&sending, memory);
         for id in sending {
-            claimed.make_ready(id, Place::Front, &context.rules);
+            claimed.put_back(id, &context.rules);
         }
         self.poison.attempts_abandoned();
+    }
+
+    /// The worker drops the requests that have these messages. They have been made, so they keep their turns under the
+    /// rate limit. Returns all of their messages.
+    pub(super) fn abandon_with(
+        &mut self,
+        mut ids: Vec<Id>,
+        claimed: &mut Claimed,
+        memory: &mut Memory,
+        context: &Context,
+    ) -> Vec<Id> {
+        ids.extend(self.batches.abandon_with(&ids, memory));
+        ids.sort_unstable();
+        ids.dedup();
+        for &id in ids.iter().rev() {
+            self.forget_result(id, claimed, context);
+            claimed.put_back(id, &context.rules);
+        }
+        ids
     }
 
     /// Acts on the passing of time.
@@ -122,7 +135,14 @@ impl Attempts {
     }
 
     /// Starts as many requests as the limits allow, but no more than `most`.
-    pub(super) fn start(&mut self, most: usize, claimed: &mut Claimed, memory: &mut Memory, context: &mut Context) {
+    pub(super) fn start(
+        &mut self,
+        most: usize,
+        ordering: &Ordering,
+        claimed: &mut Claimed,
+        memory: &mut Memory,
+        context: &mut Context,
+    ) {
         if context.rules.durable {
             claimed.promote_once_list();
         }
@@ -134,7 +154,12 @@ impl Attempts {
                 context.wake_at(until);
                 return;
             }
-            if claimed.get(id).is_some_and(|message| message.envelope.is_some()) {
+            if context.rules.batch.is_some() {
+                let is_trial = self.circuit.is_doubted();
+                let Some(batch) = self.batches.start(id, is_trial, ordering, claimed, memory, context) else { return };
+                self.send_batch(id, &batch, claimed, context);
+                started += 1;
+            } else if claimed.get(id).is_some_and(|message| message.envelope.is_some()) {
                 self.send(id, claimed, context);
                 started += 1;
             } else {
@@ -143,8 +168,8 @@ impl Attempts {
                 if has_enough || !memory.try_reload(id, Stage::LoadingToSend, claimed, context) {
                     return;
                 }
+                claimed.unlist(id);
             }
-            claimed.unlist(id);
         }
     }
 
@@ -185,27 +210,54 @@ impl Attempts {
     }
 
     fn send(&mut self, id: Id, claimed: &mut Claimed, context: &mut Context) {
-        let Some(message) = claimed.get(id) else { return };
-        let Some(envelope) = message.envelope.clone() else { return };
-        let number = message.notes.history.attempts.saturating_add(1);
-        let is_durable = !message.gets_one_attempt(&context.rules);
+        let is_probe = self.count_request(id, claimed, context);
+        if let Some(item) = self.begin(id, Seat::Alone, is_probe, claimed, context) {
+            context.ask(Action::Send(item));
+        }
+        self.refresh_after(1, claimed, &context.rules);
+    }
+
+    fn send_batch(&mut self, first: Id, batch: &Batch, claimed: &mut Claimed, context: &mut Context) {
+        let is_probe = self.count_request(first, claimed, context);
+        let items = batch.members.iter().filter_map(|&(id, seat)| self.begin(id, seat, is_probe, claimed, context));
+        let items: Vec<Item> = items.collect();
+        self.refresh_after(items.len() as u32, claimed, &context.rules);
+        context.ask(Action::SendBatch { items, max_bytes: batch.bytes });
+    }
+
+    /// Counts the request that starts with this message against the limits, and returns whether it is a probe.
+    fn count_request(&mut self, id: Id, claimed: &Claimed, context: &Context) -> bool {
+        let is_durable = claimed.get(id).is_some_and(|message| !message.gets_one_attempt(&context.rules));
         if is_durable {
-            if message.notes.offline_streak.count == 0 {
-                self.poison.first_attempt_started();
-            }
             self.circuit.started(id, context.now);
             self.throttled_pacing.started(id, self.throttle.pace(context.now), context.now);
         }
         self.pacing.started(id, context.rules.rate_limit, context.now);
-        let is_probe = is_durable && self.circuit.is_offline();
-        claimed.update(id, |message| {
-            message.notes.history.attempts = number;
-            message.stage = Stage::Sending { started: context.now, is_probe };
-        });
-        context.ask(Action::Send { id, envelope, number });
+        is_durable && self.circuit.is_offline()
+    }
 
-        self.since_refresh += 1;
-        let refresh_rate = context.rules.tuning.memory_queue_refresh_rate;
+    /// Begins the attempt of a message whose body is in memory.
+    fn begin(&mut self, id: Id, seat: Seat, is_probe: bool, claimed: &mut Claimed, context: &Context) -> Option<Item> {
+        let message = claimed.get(id)?;
+        let mut envelope = message.envelope.clone()?;
+        envelope.unfiltered &= !message.notes.has_matched;
+        let number = message.notes.attempt_log.attempts.saturating_add(1);
+        if !message.gets_one_attempt(&context.rules) && message.notes.offline_streak.count == 0 {
+            self.poison.first_attempt_started();
+        }
+        claimed.update(id, |message| {
+            message.notes.attempt_log.attempts = number;
+            message.stage = Stage::Sending { started: context.now, is_probe, seat };
+        });
+        if seat != Seat::Behind {
+            claimed.unlist(id);
+        }
+        Some(Item { id, envelope, number })
+    }
+
+    fn refresh_after(&mut self, attempts: u32, claimed: &mut Claimed, rules: &Rules) {
+        self.since_refresh += attempts;
+        let refresh_rate = rules.tuning.memory_queue_refresh_rate;
         if self.since_refresh >= refresh_rate {
             self.since_refresh = 0;
             if refresh_rate > 0 {
@@ -214,129 +266,17 @@ impl Attempts {
         }
     }
 
-    /// A message that was to be sent is not wanted, and has made no request.
-    pub(super) fn unwanted(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Verdict> {
-        self.withdraw(id, claimed, context)?;
-        Some(Verdict::Finished(Move::Drop(Dropped::Unmatched)))
-    }
-
-    /// A message has started and made no request. The circuit learns nothing from it, and its turn as a probe or under
-    /// the rate limit is given back. Returns when it started, or nothing if it was not being sent.
-    fn withdraw(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Timestamp> {
+    /// Stops waiting for a message's result. Returns when it started, or nothing if it was not being sent.
+    pub(super) fn forget_result(&mut self, id: Id, claimed: &Claimed, context: &Context) -> Option<Timestamp> {
         let message = claimed.get(id)?;
-        let Stage::Sending { started, is_probe } = message.stage else { return None };
+        let Stage::Sending { started, is_probe, .. } = message.stage else { return None };
         if is_probe {
             self.circuit.probe_ended();
         }
         if !message.gets_one_attempt(&context.rules) && message.notes.offline_streak.count == 0 {
             self.poison.first_attempt_withdrawn();
         }
-        self.circuit.withdrawn(id);
-        self.pacing.withdrawn(id);
-        self.throttled_pacing.withdrawn(id);
         Some(started)
-    }
-
-    /// No request could be made of a message.
-    fn unsent(&mut self, id: Id, attempt: Attempt, claimed: &Claimed, context: &Context) -> Option<Verdict> {
-        let started = self.withdraw(id, claimed, context)?;
-        self.recent.record(attempt.outcome, context.now);
-        let verdict = if claimed.get(id)?.gets_one_attempt(&context.rules) {
-            Verdict::Finished(Move::Drop(Dropped::NotDurable))
-        } else {
-            Verdict::Rejected(Rejection::new(started, &attempt))
-        };
-        // While the destination is offline, status must go on saying why.
-        if !self.circuit.is_doubted() {
-            self.last_failure = Some(Failure { at: context.now, attempt });
-        }
-        Some(verdict)
-    }
-
-    /// A request has ended. Returns nothing if its message was not being sent.
-    pub(super) fn ended(
-        &mut self,
-        id: Id,
-        mut attempt: Attempt,
-        claimed: &mut Claimed,
-        context: &Context,
-    ) -> Option<Verdict> {
-        if attempt.outcome == Outcome::Unsent {
-            return self.unsent(id, attempt, claimed, context);
-        }
-        let message = claimed.get(id)?;
-        let Stage::Sending { started, is_probe } = message.stage else { return None };
-        let is_durable = !message.gets_one_attempt(&context.rules);
-        let mut streak = message.notes.offline_streak;
-        if is_probe {
-            self.circuit.probe_ended();
-        }
-        if is_durable {
-            attempt.outcome = self.judge(&attempt, &mut streak, context.now);
-            if attempt.outcome != Outcome::Offline {
-                self.circuit.answered();
-                self.throttle.taken(started, context.now);
-            }
-        }
-        self.recent.record(attempt.outcome, context.now);
-        let verdict = match attempt.outcome {
-            Outcome::Success => return Some(Verdict::Finished(Move::Remove)),
-            _ if !is_durable => Verdict::Finished(Move::Drop(Dropped::NotDurable)),
-            Outcome::Error | Outcome::Final | Outcome::Unsent => Verdict::Rejected(Rejection::new(started, &attempt)),
-            Outcome::Offline => {
-                self.unanswered(id, started, &attempt, streak, claimed, context);
-                Verdict::Unanswered
-            }
-        };
-        self.last_failure = Some(Failure { at: context.now, attempt });
-        Some(verdict)
-    }
-
-    /// What a durable message's result counts as. An offline result is an error if the message is at fault.
-    fn judge(&mut self, attempt: &Attempt, streak: &mut OfflineStreak, now: Timestamp) -> Outcome {
-        if streak.count == 0 {
-            self.poison.first_attempt_ended(attempt.outcome);
-        }
-        if attempt.outcome != Outcome::Offline {
-            return attempt.outcome;
-        }
-        self.poison.extend(streak, now);
-        // With Retry-After the destination has said that the trouble is its own.
-        if attempt.retry_after.is_none() && self.poison.blames(streak) { Outcome::Error } else { Outcome::Offline }
-    }
-
-    fn unanswered(
-        &mut self,
-        id: Id,
-        started: Timestamp,
-        attempt: &Attempt,
-        streak: OfflineStreak,
-        claimed: &mut Claimed,
-        context: &Context,
-    ) {
-        let was_offline = self.circuit.is_offline();
-        self.circuit.unanswered(attempt.retry_after, &context.rules, context.now);
-        claimed.update(id, |message| message.notes.offline_streak = streak);
-        if !self.circuit.is_offline() {
-            let mut wait = blip_delay(streak.count, &context.rules);
-            if attempt.status == Some(StatusCode::TOO_MANY_REQUESTS.as_u16()) {
-                let pause = attempt.retry_after.unwrap_or_default().min(context.rules.tuning.max_ping_interval);
-                self.throttle.refused(started, pause, context.now);
-                // Paced requests go one by one. A message that is always refused must not be first after every pause.
-                wait = wait.saturating_add(pause);
-            }
-            claimed.wait(id, context.now + wait);
-            return;
-        }
-        // Probes have their own schedule.
-        self.throttle.forget();
-        // An offline destination keeps no bodies in memory.
-        claimed.make_ready(id, Place::Back, &context.rules);
-        if was_offline {
-            claimed.unload(id);
-        } else {
-            claimed.unload_idle();
-        }
     }
 }
 

@@ -10,7 +10,7 @@
 
 use std::time::Duration;
 
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 use super::protocol::{Id, Rules};
 use super::summary::CircuitState;
@@ -20,14 +20,14 @@ const DOUBT_AFTER: u32 = 3;
 /// A doubted destination is offline this long after the first of those results.
 const OFFLINE_AFTER: Duration = Duration::from_secs(5);
 const FIRST_BLIP_DELAY: Duration = Duration::from_millis(25);
-const LONGEST_BLIP_DELAY: Duration = Duration::from_secs(1);
+const MAX_BLIP_DELAY: Duration = Duration::from_secs(1);
 /// The ramp ends at the highest value that `handlers` can have.
 const RAMP_END: usize = 4096;
 
 /// The wait after the `n`th offline result of a blip, which is a failure too short to count as an outage.
 pub(super) fn blip_delay(n: u32, rules: &Rules) -> Duration {
     let doubled = FIRST_BLIP_DELAY.saturating_mul(2_u32.saturating_pow(n.saturating_sub(1)));
-    doubled.min(LONGEST_BLIP_DELAY).min(rules.retries.offline_retry)
+    doubled.min(MAX_BLIP_DELAY).min(rules.retries.offline_retry)
 }
 
 /// One destination's circuit breaker.

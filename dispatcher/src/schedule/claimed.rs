@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
-use waystation_queue::{Envelope, MessageHandle, StoredMessage, Timestamp};
+use waystation_message::{Envelope, Timestamp};
+use waystation_queue::{MessageHandle, StoredMessage};
 
 use super::counts::Counts;
-use super::message::{Message, Notes, Source, Stage};
+use super::message::{Message, Notes, Seat, Source, Stage};
 use super::protocol::{Cancellation, Id, Rules};
 use crate::recent::Recent;
 
@@ -81,13 +82,13 @@ impl Claimed {
         if message.stage.awaits_answer() || message.cancelled {
             return Some(Cancellation::InFlight);
         }
-        matches!(message.stage, Stage::ToMove(planned) if planned.is_removal()).then_some(Cancellation::Gone)
+        message.stage.awaits_removal().then_some(Cancellation::Gone)
     }
 
     /// Takes a message in hand, in the stage `Behind`.
-    pub(super) fn admit(&mut self, source: Source, stored: StoredMessage) -> Id {
+    pub(super) fn admit(&mut self, source: Source, stored: StoredMessage, now: Timestamp) -> Id {
         let StoredMessage { handle, mut envelope, claim } = stored;
-        let history = envelope.history.take().unwrap_or_default();
+        let attempt_log = envelope.attempt_log.take().unwrap_or_default();
         // The check spares nearly every message the hashing.
         let remembered = if self.remembered.is_empty() { None } else { self.remembered.remove(&handle) };
         let message = Message {
@@ -96,10 +97,14 @@ impl Claimed {
             story: envelope.story_key(),
             key: envelope.key,
             size: envelope.size(),
+            body_len: envelope.body_len(),
+            born: envelope.age_counts_from(),
+            taken_at: now,
+            half: None,
             source,
             stage: Stage::Behind,
             envelope: Some(envelope),
-            notes: remembered.unwrap_or(Notes { history, ..Notes::default() }),
+            notes: remembered.unwrap_or(Notes { attempt_log, ..Notes::default() }),
             obstacle: None,
             cancelled: false,
         };
@@ -185,6 +190,20 @@ impl Claimed {
                 return Some(id);
             }
             self.ready[list as usize].pop_front();
+        }
+    }
+
+    /// The ready messages on a list, in order. One may come twice.
+    pub(super) fn all_ready(&self, list: ReadyList) -> impl Iterator<Item = (Id, &Message)> {
+        let listed = self.ready[list as usize].iter().filter_map(|&id| Some((id, self.get(id)?)));
+        listed.filter(|(_, message)| message.stage == Stage::Ready)
+    }
+
+    /// A message's request has come to nothing, so it waits where it did before.
+    pub(super) fn put_back(&mut self, id: Id, rules: &Rules) {
+        match self.stage(id) {
+            Some(Stage::Sending { seat: Seat::Behind, .. }) => self.set_stage(id, Stage::Behind),
+            _ => self.make_ready(id, Place::Front, rules),
         }
     }
 

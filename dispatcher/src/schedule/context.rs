@@ -1,6 +1,6 @@
 //! What every part of a schedule is given: the rules, the time, and a place to put what it asks for.
 
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 use super::protocol::{Action, Rules};
 

@@ -1,6 +1,6 @@
 //! Running totals over the claimed messages, so that no limit needs a walk through them.
 
-use super::message::{Message, Source, Stage};
+use super::message::{Message, Seat, Source, Stage};
 use super::summary::Obstacle;
 
 /// How many claimed messages there are of each kind.
@@ -13,7 +13,10 @@ pub(super) struct Counts {
     /// The size of those bodies.
     pub bytes: usize,
     pub ready: usize,
-    /// Messages that occupy a handler: those being sent, and those being loaded to be sent.
+    /// The messages that are `Ready` or `Behind`, and the length of their bodies.
+    pub unsent: usize,
+    pub unsent_bytes: usize,
+    /// What occupies a handler: each request, and each message that is being loaded to be sent.
     pub attempts: usize,
     /// How many of the attempts are for non-durable copies.
     pub once_attempts: usize,
@@ -50,15 +53,21 @@ impl Counts {
             change(&mut self.bodies, 1);
             change(&mut self.bytes, message.size);
         }
+        if matches!(message.stage, Stage::Ready | Stage::Behind) {
+            change(&mut self.unsent, 1);
+            change(&mut self.unsent_bytes, message.body_len);
+        }
         match message.stage {
-            Stage::Behind | Stage::Waiting(_) => {}
+            Stage::Behind | Stage::Waiting(_) | Stage::Sending { seat: Seat::Beside | Seat::Behind, .. } => {}
             Stage::Ready => change(&mut self.ready, 1),
-            Stage::LoadingToSend | Stage::Sending { .. } => {
+            Stage::LoadingToSend | Stage::LoadingBehind | Stage::Sending { .. } => {
                 change(&mut self.attempts, 1);
                 change(&mut self.once_attempts, usize::from(message.source == Source::Once));
-                change(&mut self.loading_to_send, usize::from(message.stage == Stage::LoadingToSend));
+                change(&mut self.loading_to_send, usize::from(message.stage.is_loading()));
             }
-            Stage::ToMove(_) | Stage::LoadingToMove(_) | Stage::Moving(_) => change(&mut self.moving, 1),
+            Stage::Delivered | Stage::ToMove(_) | Stage::LoadingToMove(_) | Stage::Moving(_) => {
+                change(&mut self.moving, 1);
+            }
         }
     }
 }

@@ -4,16 +4,17 @@
 
 use std::time::Duration;
 
-use waystation_queue::{DeadReason, Inventory, Lane, Queue, StoredMessage, Timestamp};
+use waystation_message::{DeadReason, Lane, Queue, Timestamp};
+use waystation_queue::{Inventory, StoredMessage};
 
 use super::claimed::{Claimed, Place};
 use super::context::Context;
 use super::memory::Memory;
 use super::message::{Message, Move, Source, Stage};
 use super::moves::Moves;
-use super::ordering::{Departure, Finding, Ordering, Turn};
-use super::protocol::{Action, Cancellation, Id, Key, NoRoom, Settled};
-use super::retries::{self, LastError, Rejection, Retries, StepHead};
+use super::ordering::{Availability, Departure, Finding, Ordering};
+use super::protocol::{Action, Cancellation, EarlyRetry, Id, Key, NoRoom, Settled};
+use super::retries::{self, Head, Rejection, Retries, StepHead};
 use super::summary::Obstacle;
 
 /// How often a message that found no room tries its move again.
@@ -101,14 +102,18 @@ impl Lifecycle {
     /// Sends a message on to an attempt, or to the move that must come first.
     fn give_turn(&mut self, id: Id, claimed: &mut Claimed, context: &mut Context) {
         let Some(message) = claimed.get(id) else { return };
-        let history = &message.notes.history;
-        let first_move = if history.dead_reason == DeadReason::Unreadable {
+        let attempt_log = &message.notes.attempt_log;
+        let first_move = if message.stage == Stage::Delivered {
+            Some(Move::Remove)
+        } else if attempt_log.dead_reason == DeadReason::Unreadable {
             Some(Move::DeadLetter(DeadReason::Unreadable))
         } else if message.line().is_some_and(|key| self.ordering.is_blocked(key)) {
             Some(Move::Park)
+        } else if attempt_log.dead_reason == DeadReason::FilterFailed {
+            Some(Move::DeadLetter(DeadReason::FilterFailed))
         } else {
             // A message that could not make its move is tried again from where it is, once its retry is due.
-            message.notes.owed_move.filter(|_| self.retries.due_at(history.into(), &context.rules) > context.now)
+            message.notes.owed_move.filter(|_| self.retries.due_at(attempt_log.into(), &context.rules) > context.now)
         };
         match first_move {
             Some(planned) => self.moves.plan(id, planned, claimed, context),
@@ -140,11 +145,17 @@ impl Lifecycle {
         claimed: &mut Claimed,
         context: &mut Context,
     ) {
-        let Some(stage @ (Stage::LoadingToSend | Stage::LoadingToMove(_))) = claimed.stage(id) else { return };
+        let Some(stage) = claimed.stage(id).filter(|stage| stage.is_loading()) else { return };
         let Some(stored) = found else { return self.let_go(id, claimed, context) };
         claimed.load(id, stored.envelope);
         match stage {
             Stage::LoadingToMove(planned) => self.moves.reloaded(id, planned, claimed, context),
+            Stage::LoadingBehind => {
+                claimed.set_stage(id, Stage::Behind);
+                if let Some(key) = claimed.get(id).and_then(Message::line) {
+                    self.advance(key, claimed, context);
+                }
+            }
             _ => claimed.make_ready(id, Place::Front, &context.rules),
         }
     }
@@ -201,26 +212,52 @@ impl Lifecycle {
             return passed;
         }
         retries::correct_clock(&mut stored);
-        let last_error = stored.envelope.history.as_ref().map(LastError::from).unwrap_or_default();
-        if self.retries.due_at(last_error, &context.rules) > context.now {
-            return StepHead::NotDue(last_error);
+        let head = Head::from(&stored.envelope);
+        if self.retries.turn_at(head, &context.rules) > context.now {
+            return StepHead::NotDue(head);
         }
-        match stored.envelope.key.map_or(Turn::Now, |key| self.ordering.turn_of_rejected(key, claimed)) {
-            Turn::Now => self.take_up(stored, claimed, context),
-            Turn::Soon => return StepHead::BusyUntil(context.now + KEY_BUSY_RETRY),
-            Turn::ByLookup => {}
+        match stored.envelope.key.map_or(Availability::Now, |key| self.ordering.availability_of_rejected(key, claimed))
+        {
+            Availability::Now => _ = self.take_up(stored, claimed, context),
+            Availability::Soon => return StepHead::BusyUntil(context.now + KEY_BUSY_RETRY),
+            Availability::ByLookup => {}
         }
         passed
     }
 
     /// Takes a message in hand from the retry queue, because its turn has come.
-    fn take_up(&mut self, stored: StoredMessage, claimed: &mut Claimed, context: &mut Context) {
+    fn take_up(&mut self, stored: StoredMessage, claimed: &mut Claimed, context: &mut Context) -> Id {
         let key = stored.envelope.key;
-        let id = claimed.admit(Source::Retry, stored);
+        let id = claimed.admit(Source::Retry, stored, context.now);
         if let Some(key) = key {
             self.ordering.taken_up(id, key);
         }
         self.give_turn(id, claimed, context);
+        id
+    }
+
+    /// Takes a rejected message in hand before its turn.
+    pub(super) fn retry_one(
+        &mut self,
+        mut stored: StoredMessage,
+        claimed: &mut Claimed,
+        context: &mut Context,
+    ) -> EarlyRetry {
+        if claimed.knows(stored.handle) {
+            return if claimed.find(stored.handle).is_some() { EarlyRetry::Due } else { EarlyRetry::Gone };
+        }
+        if let Some(key) = stored.envelope.key
+            && !matches!(self.ordering.availability_of_rejected(key, claimed), Availability::Now)
+        {
+            return EarlyRetry::NotNow;
+        }
+        retries::correct_clock(&mut stored);
+        let id = self.take_up(stored, claimed, context);
+        // Its body was read outside the memory budget, and it may have left the queue since.
+        claimed.unload(id);
+        // It may have been the head of its step.
+        self.retries.rewind_all();
+        EarlyRetry::Due
     }
 
     pub(super) fn start_moves(&mut self, claimed: &mut Claimed, memory: &mut Memory, context: &mut Context) {
@@ -258,7 +295,7 @@ impl Lifecycle {
             // This may be the message that the dead letters had no room for.
             Move::Remove if left_retry_queue => self.dead_letters_full = false,
             Move::DeadLetter(_) => self.dead_letters_full = false,
-            Move::ToRetry => self.retries.mark_nonempty(message.notes.history.errors),
+            Move::ToRetry => self.retries.mark_nonempty(message.notes.attempt_log.errors),
             Move::Remove | Move::Park => {}
         }
         if message.cancelled {
@@ -293,7 +330,14 @@ impl Lifecycle {
             (NoRoom::QueueFull, _) => Obstacle::RetryQueueFull,
         };
         self.dead_letters_full |= obstacle == Obstacle::DeadLettersFull;
-        if tried == Move::DeadLetter(DeadReason::GaveUp) {
+        if let Move::DeadLetter(reason @ (DeadReason::FilterFailed | DeadReason::Expired)) = tried {
+            // It waits for room in the retry queue, where only a message with an error has a time to come back.
+            claimed.update(id, |message| {
+                message.notes.attempt_log.dead_reason = reason;
+                retries::count_error(&mut message.notes.attempt_log, context.now);
+            });
+        }
+        if matches!(tried, Move::DeadLetter(DeadReason::GaveUp | DeadReason::FilterFailed | DeadReason::Expired)) {
             self.moves.plan(id, Move::ToRetry, claimed, context);
         } else {
             self.wait_for_room(id, tried, obstacle, claimed, context);
@@ -306,7 +350,7 @@ impl Lifecycle {
         let line = message.line();
         let mut until = context.now + ROOM_RETRY;
         if tried == Move::ToRetry {
-            until = until.min(self.retries.due_at((&message.notes.history).into(), &context.rules));
+            until = until.min(self.retries.due_at((&message.notes.attempt_log).into(), &context.rules));
         }
         claimed.update(id, |message| message.obstacle = Some(obstacle));
         claimed.wait(id, until);
@@ -323,7 +367,7 @@ impl Lifecycle {
         }
         let id = claimed.find(handle).unwrap_or_else(|| {
             retries::correct_clock(&mut stored);
-            let id = claimed.admit(Source::Ahead, stored);
+            let id = claimed.admit(Source::Ahead, stored, context.now);
             if let Some(key) = claimed.get(id).and_then(Message::line) {
                 self.ordering.join(id, key);
             }

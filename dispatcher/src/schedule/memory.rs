@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use waystation_queue::Lane;
+use waystation_message::Lane;
 
 use super::claimed::Claimed;
 use super::context::Context;
@@ -23,11 +23,13 @@ pub(super) struct Memory {
     reads: usize,
     /// For each lane, the bytes that its pull may still bring.
     pull_bytes: [usize; 2],
+    /// The bytes for the bodies of the batches under way.
+    batch_bytes: usize,
 }
 
 impl Memory {
     pub(super) fn new(account: Account) -> Self {
-        Self { account, reads: 0, pull_bytes: [0; 2] }
+        Self { account, reads: 0, pull_bytes: [0; 2], batch_bytes: 0 }
     }
 
     /// The bytes that this worker is sure of.
@@ -46,7 +48,7 @@ impl Memory {
     }
 
     fn bytes_without_pulls(&self, claimed: &Claimed, rules: &Rules) -> usize {
-        claimed.counts().bytes + self.reads * rules.largest_message
+        claimed.counts().bytes + self.reads * rules.largest_message + self.batch_bytes
     }
 
     /// How many bodies are in memory or on their way there.
@@ -63,6 +65,7 @@ impl Memory {
     pub(super) fn clear(&mut self) {
         self.reads = 0;
         self.pull_bytes = [0; 2];
+        self.batch_bytes = 0;
         self.account.hold(0);
     }
 
@@ -91,6 +94,22 @@ impl Memory {
             context.ask(Action::Reload(id, handle));
         }
         has_room
+    }
+
+    /// Whether one more body of this size fits beside all that are in memory.
+    pub(super) fn has_room_for(&mut self, bytes: usize, claimed: &Claimed, rules: &Rules) -> bool {
+        self.bodies(claimed) < rules.most_bodies() && self.ask(Need::More, self.bytes_held(claimed, rules), bytes)
+    }
+
+    /// Sets memory aside for a batch's body. Returns whether there was enough.
+    pub(super) fn try_reserve_batch(&mut self, bytes: usize, claimed: &Claimed, rules: &Rules) -> bool {
+        let has_room = self.ask(Need::More, self.bytes_held(claimed, rules), bytes);
+        self.batch_bytes += if has_room { bytes } else { 0 };
+        has_room
+    }
+
+    pub(super) fn batch_ended(&mut self, bytes: usize) {
+        self.batch_bytes -= bytes;
     }
 
     /// Finds memory for one more body, by dropping idle ones if need be.

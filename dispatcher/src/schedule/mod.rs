@@ -9,9 +9,14 @@
 //! |---|---|
 //! | `scheduler` | which part hears of an event, and the order in which the parts act |
 //! | `lifecycle` | which stage a message goes to next |
-//! | `attempts` | which message is sent next, and what its result means |
+//! | `results` | what the end of a request means for its messages and for the destination |
+//! | `attempts` | which request starts next |
+//! | `batches` | which messages go together, and how a rejected batch is divided |
+//! | `disabling` | when the destination has failed for good |
+//! | `expiry` | which messages in hand are too old |
 //! | `probe_lookahead` | what to probe with when all the claimed messages have failed |
 //! | `prefetch` | how many messages to claim from the queue |
+//! | `purging` | which messages are let go of for a purge |
 //! | `moves` | how a message leaves its queue |
 //! | `retries` | when a retry is due, and when a message is given up |
 //! | `ordering` | which of a key's messages is next |
@@ -32,7 +37,7 @@
 //!    counted as dropped. A durable message is dropped only where the rules say so.
 //! 2. **Nothing is forgotten.** Each claimed message is in its key's line, is on a list, has a timer, or has exactly
 //!    one action under way. It changes stage only as the table in `message` allows.
-//! 3. **Order holds.** At most one message of a key is being sent, and all of the key's earlier ones are finished.
+//! 3. **Order holds.** A key is in at most one request, in order, and all of the key's earlier messages are finished.
 //! 4. **Limits hold.** No request starts beyond `handlers`, `rateLimit` or a `Retry-After`. No pull goes beyond the
 //!    window. No read starts beyond `maxQueueSize` or the memory budget.
 //! 5. **Closed means closed.** A schedule that is closed or halted starts no request. Once a closed one is quiet, a new
@@ -42,10 +47,13 @@
 
 mod answers;
 mod attempts;
+mod batches;
 mod circuit;
 mod claimed;
 mod context;
 mod counts;
+mod disabling;
+mod expiry;
 mod lifecycle;
 mod memory;
 mod message;
@@ -56,6 +64,8 @@ mod poison;
 mod prefetch;
 mod probe_lookahead;
 mod protocol;
+mod purging;
+mod results;
 mod retries;
 mod scheduler;
 #[cfg(test)]
@@ -64,7 +74,8 @@ mod summary;
 mod throttle;
 
 pub(crate) use protocol::{
-    Action, Attempt, Cancellation, Event, Id, KeySearch, NoRoom, Outcome, Rules, Settled, Settlement,
+    Action, Attempt, BatchRules, Cancellation, EarlyRetry, Event, Fate, Id, Item, KeySearch, NoRoom, Outcome, Rules,
+    Settled, Settlement,
 };
 pub(crate) use scheduler::{InFlight, Schedule};
-pub(crate) use summary::{AnswerCounts, CarriedState, CircuitState, Failure, Obstacle, Predecessor, Summary};
+pub(crate) use summary::{AnswerCounts, CarriedState, CircuitState, FailedAttempt, Obstacle, Predecessor, Summary};

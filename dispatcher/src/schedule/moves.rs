@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use waystation_queue::metrics::Dropped;
-use waystation_queue::{DeadReason, History, Queue};
+use waystation_message::{AttemptLog, DeadReason, Queue};
+use waystation_telemetry::metrics::Dropped;
 
 use super::claimed::Claimed;
 use super::context::Context;
@@ -88,6 +88,12 @@ fn as_allowed(wanted: Move, message: &Message, rules: &Rules) -> Move {
         Move::DeadLetter(DeadReason::Unreadable) if message.gets_one_attempt(rules) => Move::Drop(Dropped::NotDurable),
         Move::DeadLetter(DeadReason::GaveUp) if !rules.keep_dead_letters => Move::Drop(Dropped::GaveUp),
         Move::DeadLetter(DeadReason::Cancelled) if !rules.keep_dead_letters => Move::Drop(Dropped::Cancelled),
+        Move::DeadLetter(DeadReason::FilterFailed) if !rules.keep_dead_letters || message.gets_one_attempt(rules) => {
+            Move::Drop(Dropped::FilterFailed)
+        }
+        Move::DeadLetter(DeadReason::Expired) if !rules.keep_dead_letters || message.gets_one_attempt(rules) => {
+            Move::Drop(Dropped::Expired)
+        }
         other => other,
     }
 }
@@ -104,19 +110,23 @@ fn acknowledge(id: Id, removal: Move, claimed: &mut Claimed, context: &mut Conte
 
 fn settle(id: Id, planned: Move, claimed: &mut Claimed, context: &mut Context) {
     let Some(message) = claimed.get(id) else { return };
-    let history = &message.notes.history;
+    let attempt_log = &message.notes.attempt_log;
     let next = match planned {
         Move::Remove | Move::Drop(_) => None,
         // A parked message has no errors, which is how it is told from its key's rejected one.
-        Move::Park => Some((Queue::Retry, History { attempts: history.attempts, ..History::default() })),
-        Move::ToRetry => Some((Queue::Retry, history.clone())),
-        Move::DeadLetter(dead_reason) => Some((Queue::Dead, History { dead_reason, ..history.clone() })),
+        Move::Park if attempt_log.dead_reason == DeadReason::FilterFailed => {
+            Some((Queue::Retry, AttemptLog::of_filter_failure(attempt_log.excerpt.clone())))
+        }
+        Move::Park => Some((Queue::Retry, AttemptLog { attempts: attempt_log.attempts, ..AttemptLog::default() })),
+        Move::ToRetry => Some((Queue::Retry, attempt_log.clone())),
+        Move::DeadLetter(dead_reason) => Some((Queue::Dead, AttemptLog { dead_reason, ..attempt_log.clone() })),
     };
     let copy = match (next, &message.envelope) {
         (None, _) => None,
-        (Some((queue, history)), Some(envelope)) => {
+        (Some((queue, attempt_log)), Some(envelope)) => {
             let mut copy = envelope.clone();
-            copy.history = Some(history);
+            copy.attempt_log = Some(attempt_log);
+            copy.unfiltered &= !message.notes.has_matched;
             Some((queue, copy))
         }
         (Some(_), None) => unreachable!("a move that keeps a copy starts only with its body in memory"),

@@ -1,12 +1,14 @@
 //! Ordering: one message of a key at a time.
 //!
-//! A key's claimed messages stand in a line, and only the first may act. Once one is rejected, the key is blocked:
+//! A key's claimed messages stand in a line, and only the first may act, though those behind it may join its batch.
+//! Once one is rejected, the key is blocked:
 //! the messages that follow are parked in the retry queue, in order, so that they take no memory and hold up no
 //! other key. When the rejected one is gone the parked ones are sent, and when none is left the key is free again.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use waystation_queue::{Inventory, Queue, StoredMessage};
+use waystation_message::Queue;
+use waystation_queue::{Inventory, StoredMessage};
 
 use super::claimed::Claimed;
 use super::message::{Message, Move, Stage};
@@ -60,7 +62,7 @@ pub(super) enum Departure {
 }
 
 /// When a rejected message that is due may be taken in hand.
-pub(super) enum Turn {
+pub(super) enum Availability {
     Now,
     /// Its key is in the middle of a move or a lookup.
     Soon,
@@ -120,7 +122,12 @@ impl Ordering {
         if is_unknown && self.to_look_up.back() != Some(&key) {
             self.to_look_up.push_back(key);
         }
-        self.first_in_line(key).filter(|&id| claimed.stage(id) == Some(Stage::Behind))
+        self.first_in_line(key).filter(|&id| matches!(claimed.stage(id), Some(Stage::Behind | Stage::Delivered)))
+    }
+
+    /// The messages that stand behind the first in a key's line. A blocked key has none, since they will be parked.
+    pub(super) fn followers(&self, key: Key) -> impl Iterator<Item = Id> {
+        self.lines.get(&key).filter(|_| !self.is_blocked(key)).into_iter().flatten().skip(1).copied()
     }
 
     /// A message with this key is no longer in hand.
@@ -134,7 +141,7 @@ impl Ordering {
             }
             (Departure::RejectedBefore, _) => self.look_up(key, Lookup::Everywhere),
             (Departure::Other, Some(BlockedKey::Active(active))) if active == id => {
-                let was_parked = message.notes.history.errors == 0;
+                let was_parked = message.notes.attempt_log.errors == 0;
                 self.look_up(key, if was_parked { Lookup::AfterParked } else { Lookup::AfterRejected });
             }
             // A cancellation has taken one of the key's messages, which may be the rejected one.
@@ -190,7 +197,7 @@ impl Ordering {
             self.look_up(key, lookup);
             return Finding::Nothing;
         }
-        let is_rejected = found.envelope.history.as_ref().is_some_and(|history| history.errors > 0);
+        let is_rejected = found.envelope.attempt_log.as_ref().is_some_and(|log| log.errors > 0);
         if is_rejected && lookup == Lookup::Everywhere {
             self.blocked.insert(key, BlockedKey::Rejected);
             return Finding::WaitsOnStep;
@@ -199,17 +206,17 @@ impl Ordering {
     }
 
     /// A rejected message with this key has been found due on its backoff step.
-    pub(super) fn turn_of_rejected(&mut self, key: Key, claimed: &Claimed) -> Turn {
+    pub(super) fn availability_of_rejected(&mut self, key: Key, claimed: &Claimed) -> Availability {
         let is_moving = |id| matches!(claimed.stage(id), Some(Stage::Moving(_)));
         match self.blocked.get(&key).copied() {
-            Some(BlockedKey::Rejected) => Turn::Now,
-            Some(BlockedKey::Active(id)) if is_moving(id) => Turn::Soon,
-            Some(BlockedKey::Active(_)) => Turn::ByLookup,
-            Some(BlockedKey::Looking(_)) => Turn::Soon,
-            None if self.first_in_line(key).is_some_and(is_moving) => Turn::Soon,
+            Some(BlockedKey::Rejected) => Availability::Now,
+            Some(BlockedKey::Active(id)) if is_moving(id) => Availability::Soon,
+            Some(BlockedKey::Active(_)) => Availability::ByLookup,
+            Some(BlockedKey::Looking(_)) => Availability::Soon,
+            None if self.first_in_line(key).is_some_and(is_moving) => Availability::Soon,
             None | Some(BlockedKey::Unknown(_)) => {
                 self.look_up(key, Lookup::Everywhere);
-                Turn::ByLookup
+                Availability::ByLookup
             }
         }
     }
@@ -275,7 +282,14 @@ impl Ordering {
                 let message = claimed.get(id).expect("a line names only messages in hand");
                 assert_eq!(message.line(), Some(key));
                 let may_act = place == 0 || message.cancelled;
-                assert!(may_act || message.stage == Stage::Behind, "{:?} out of turn", message.stage);
+                let follows = matches!(
+                    message.stage,
+                    Stage::Behind
+                        | Stage::LoadingBehind
+                        | Stage::Delivered
+                        | Stage::Sending { seat: super::message::Seat::Behind, .. }
+                );
+                assert!(may_act || follows, "{:?} out of turn", message.stage);
             }
         }
         let keyed = claimed.iter().filter(|(_, message)| message.line().is_some());

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 use super::protocol::Id;
 
 /// Timers are not exact, so a start may be this late without slowing the ones after it.
 const SLACK: Duration = Duration::from_millis(4);
 /// The longest that a new owner waits before its first request.
-const LONGEST_FIRST_WAIT: Duration = Duration::from_secs(1);
+const MAX_FIRST_WAIT: Duration = Duration::from_secs(1);
 
 /// When a rate allows the next request.
 pub(super) struct Pacing {
@@ -21,7 +21,7 @@ pub(super) struct Pacing {
 impl Pacing {
     /// Starts with a wait, since the last owner may have sent something a moment ago.
     pub(super) fn new(rate: Option<f64>, now: Timestamp) -> Self {
-        Self { next_start: now + interval(rate).min(LONGEST_FIRST_WAIT), last_start: None }
+        Self { next_start: now + interval(rate).min(MAX_FIRST_WAIT), last_start: None }
     }
 
     /// A higher rate applies at once.

@@ -3,14 +3,14 @@
 //! A "poison" message always has offline results, for example because it makes the receiver time out. The evidence
 //! against it is that other messages, tried for the first time since its first failure, were answered.
 
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 use super::protocol::Outcome;
 
 /// A message is not blamed before it has this many offline results.
-const LEAST_OFFLINE_RESULTS: u32 = 10;
+const MIN_OFFLINE_RESULTS: u32 = 10;
 /// Nor before this many other messages have been answered.
-const LEAST_ANSWERS: u64 = 3;
+const MIN_ANSWERS: u64 = 3;
 /// Nor unless the other messages had this many answers for each offline result.
 const ANSWERS_PER_OFFLINE_RESULT: u64 = 9;
 
@@ -72,9 +72,9 @@ impl PoisonDetector {
         // Requests that were under way at its first failure prove nothing: an outage may have begun just after them.
         let answered = (self.answered - streak.at_first.answered).saturating_sub(streak.at_first.in_flight);
         let offline = self.offline - streak.at_first.offline;
-        streak.count >= LEAST_OFFLINE_RESULTS
+        streak.count >= MIN_OFFLINE_RESULTS
             && self.last_was_answered
-            && answered >= LEAST_ANSWERS
+            && answered >= MIN_ANSWERS
             && answered >= ANSWERS_PER_OFFLINE_RESULT * offline
     }
 }

@@ -1,6 +1,9 @@
 //! Claiming messages from the queue, within the limits on their number and their bytes.
 
-use waystation_queue::{Cursor, Lane, Pull, PullEnd, StoredMessage};
+use waystation_jetstream::{Pull, PullEnd};
+use waystation_message::Lane;
+use waystation_message::compressed::MAX_RATIO;
+use waystation_queue::{Cursor, StoredMessage};
 
 use super::circuit::Circuit;
 use super::claimed::Claimed;
@@ -9,9 +12,10 @@ use super::memory::{Memory, Need};
 use super::message::Source;
 use super::protocol::{Action, Rules};
 
-/// The most bytes in one pull, unless a message is larger. Many workers share a connection, which must not be flooded.
-const LARGEST_PULL: usize = 1 << 20;
-const SMALLEST_PULL: usize = 16 << 10;
+/// The most that one pull's messages may take in memory, unless a message is larger. They are then at most 1 MiB as they
+/// are stored. Many workers share a connection, which must not be flooded.
+const MAX_PULL_BYTES: usize = MAX_RATIO << 20;
+const MIN_PULL_BYTES: usize = 16 << 10;
 
 /// The pulls on the queue's two lanes.
 #[derive(Default)]
@@ -21,6 +25,8 @@ pub(super) struct Prefetch {
     has_once: bool,
     /// Every durable message before this cursor is in hand or finished.
     claimed_until: Cursor,
+    /// The last message that was claimed had expired, so the next ones may have too.
+    is_expiring: bool,
 }
 
 #[derive(Default)]
@@ -44,7 +50,8 @@ impl Prefetch {
     }
 
     /// A pull has brought a message.
-    pub(super) fn received(&mut self, lane: Lane, stored: &StoredMessage, memory: &mut Memory) {
+    pub(super) fn received(&mut self, lane: Lane, stored: &StoredMessage, has_expired: bool, memory: &mut Memory) {
+        self.is_expiring = has_expired;
         self.lanes[lane as usize].received += 1;
         memory.pull_brought(lane, stored.envelope.size());
         if lane == Lane::Durable {
@@ -68,13 +75,13 @@ impl Prefetch {
             if !is_in_use || self.lanes[lane as usize].is_pulling {
                 continue;
             }
-            // An offline destination's messages stay where they are, except for one to probe with.
-            let is_probed = circuit.is_offline() && !gets_one_attempt;
+            // While nothing can be sent the messages stay where they are, except for one to probe with or to watch the age of.
+            let is_probed = (circuit.is_offline() && !gets_one_attempt) || context.rules.halted;
             if is_probed && claimed.counts().of(lane.into()) > 0 {
                 continue;
             }
             let Some(mut pull) = self.size_pull(lane, claimed, memory, context) else { continue };
-            if is_probed {
+            if is_probed && !self.is_expiring {
                 pull.messages = 1;
             }
             self.lanes[lane as usize].is_pulling = true;
@@ -89,15 +96,16 @@ impl Prefetch {
         let counts = claimed.counts();
         let room = room(lane, claimed, rules);
         // Pulling only when half the window is free makes for fewer and larger pulls.
-        let is_running_low = counts.ready < rules.handlers() || lane == Lane::Once;
+        let is_running_low = counts.ready < rules.handlers().max(rules.batch.map_or(0, |batch| batch.max_messages))
+            || lane == Lane::Once;
         if room == 0 || !(is_running_low || room >= window(lane, claimed, rules) / 2) {
             return None;
         }
         let share = memory.share();
-        let spare = share.saturating_sub(memory.bytes_held(claimed, rules)).min(LARGEST_PULL).min(share / 2);
+        let spare = share.saturating_sub(memory.bytes_held(claimed, rules)).min(MAX_PULL_BYTES).min(share / 2);
         let pull = match self.lanes[lane as usize].oversize_pulls {
-            0 if spare >= SMALLEST_PULL => return Some(Pull { messages: room, bytes: spare }),
-            0 => Pull { messages: room, bytes: SMALLEST_PULL },
+            0 if spare >= MIN_PULL_BYTES => return Some(Pull { messages: room, bytes: spare }),
+            0 => Pull { messages: room, bytes: MIN_PULL_BYTES },
             failed => Pull { messages: 1, bytes: Pull::bytes_for_any(rules.largest_message, failed - 1) },
         };
         // Beyond its share, a worker takes only what an idle handler needs.

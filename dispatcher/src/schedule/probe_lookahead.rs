@@ -6,7 +6,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use waystation_queue::{Cursor, Lane, StoredMessage, Timestamp};
+use waystation_message::{Lane, Timestamp};
+use waystation_queue::{Cursor, StoredMessage};
 
 use super::circuit::Circuit;
 use super::claimed::{Claimed, ReadyList};
@@ -18,9 +19,9 @@ use super::prefetch::{self, Prefetch};
 use super::protocol::{Action, Id, Key};
 
 /// How many of the messages that were read ahead are kept to probe with again.
-const MOST_KEPT: usize = 4;
+const MAX_KEPT_MESSAGES: usize = 4;
 /// Reading ahead stops once this many keys have been passed over.
-const MOST_PASSED_KEYS: usize = 10_000;
+const MAX_PASSED_KEYS: usize = 10_000;
 /// The longest wait after finding the end of the queue.
 const REST: Duration = Duration::from_secs(1);
 
@@ -60,7 +61,8 @@ impl ProbeLookahead {
             return;
         }
         let no_more_is_claimed = circuit.is_offline() || prefetch::room(Lane::Durable, claimed, &context.rules) == 0;
-        let has_room = claimed.counts().of(Source::Ahead) <= MOST_KEPT && self.passed_keys.len() < MOST_PASSED_KEYS;
+        let has_room =
+            claimed.counts().of(Source::Ahead) <= MAX_KEPT_MESSAGES && self.passed_keys.len() < MAX_PASSED_KEYS;
         let has_candidate = claimed.counts().loading_to_send > 0 || claimed.first_ready(ReadyList::Untried).is_some();
         if !no_more_is_claimed || context.rules.one_key || !has_room || has_candidate {
             return;
@@ -106,6 +108,6 @@ impl ProbeLookahead {
 
 /// Whether a message that has just had an offline result was read ahead, and enough others are kept.
 pub(super) fn is_spare(id: Id, claimed: &Claimed) -> bool {
-    claimed.counts().of(Source::Ahead) > MOST_KEPT
+    claimed.counts().of(Source::Ahead) > MAX_KEPT_MESSAGES
         && claimed.get(id).is_some_and(|message| message.source == Source::Ahead)
 }

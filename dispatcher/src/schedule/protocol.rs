@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use waystation_cluster::{Disabled, Withheld};
 use waystation_crds::config::{Retries, Tuning};
-use waystation_queue::history::StoryKey;
-use waystation_queue::metrics::Dropped;
-use waystation_queue::{
-    Claim, Cursor, Envelope, Inventory, Lane, MessageHandle, Pull, PullEnd, Queue, StoredMessage, Timestamp,
-};
+use waystation_jetstream::{Pull, PullEnd};
+use waystation_message::{Envelope, Lane, Queue, StoryKey, Timestamp};
+use waystation_queue::{Claim, Cursor, Inventory, MessageHandle, StoredMessage};
+use waystation_telemetry::metrics::Dropped;
 
 /// Names a message for as long as the schedule has it in hand. Later messages have higher ones.
 pub(crate) type Id = u64;
@@ -23,7 +23,7 @@ pub(crate) struct Rules {
     /// Requests a second.
     pub rate_limit: Option<f64>,
     pub durable: bool,
-    /// Nothing may be sent, because the destination is suspended or lacks its credentials.
+    /// Nothing may be sent, because the destination is suspended or disabled, or lacks its credentials.
     pub halted: bool,
     /// An ordered message is never given up.
     pub block_on_giveup: bool,
@@ -36,12 +36,34 @@ pub(crate) struct Rules {
     pub largest_message: usize,
     /// How many keys may wait behind a rejected message.
     pub most_blocked_keys: usize,
+    pub max_age: Option<Duration>,
+    pub batch: Option<BatchRules>,
+    /// Since when the destination has had its URL, if it may be disabled.
+    pub addressed: Option<Timestamp>,
+    /// What the config says of its being disabled. It counts only if no owner's report says anything of this URL.
+    pub disabled: Option<Disabled>,
+    pub disable_after: Option<Duration>,
+}
+
+/// How large a batch may be, and how long it may take to fill.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct BatchRules {
+    pub max_messages: usize,
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+    /// An answer has a result for each message.
+    pub is_itemized: bool,
 }
 
 impl Rules {
     /// How many requests may be under way.
     pub(crate) fn handlers(&self) -> usize {
         self.tuning.handlers as usize
+    }
+
+    /// When a message expires whose age counts from this time, if it ever does.
+    pub(crate) fn expiry(&self, born: Timestamp) -> Option<Timestamp> {
+        self.max_age.map(|max_age| born + max_age)
     }
 
     /// How many bodies may be in memory.
@@ -99,14 +121,50 @@ pub(crate) struct Attempt {
     /// The cause, or the start of the answer. It is safe to show.
     pub excerpt: String,
     pub retry_after: Option<Duration>,
+    /// The receiver itself has answered with one of `disableStatuses`.
+    pub disables: bool,
+}
+
+/// A message that is to be sent.
+#[derive(Debug)]
+pub(crate) struct Item {
+    pub id: Id,
+    pub envelope: Envelope,
+    /// It counts the message's attempts from 1.
+    pub number: u32,
+}
+
+/// What has become of one message of a batch.
+#[derive(Debug)]
+pub(crate) enum Fate {
+    /// It has a result of its own. An error is its own only if it was sent alone, or if the answer names it.
+    Attempted(Attempt),
+    Withheld(Withheld),
+    /// It was one of several in a request that was rejected as a whole, with this status.
+    Suspected(Option<u16>),
+    /// It was left out, for want of room or to keep its key's order.
+    PutBack,
+}
+
+impl Fate {
+    /// The outcome of the request, as this message has had it. It has none if it was not in the request.
+    pub(crate) fn outcome(&self) -> Option<Outcome> {
+        match self {
+            Self::Attempted(attempt) => Some(attempt.outcome).filter(|&outcome| outcome != Outcome::Unsent),
+            Self::Suspected(_) => Some(Outcome::Error),
+            Self::Withheld(_) | Self::PutBack => None,
+        }
+    }
 }
 
 /// What a schedule asks its worker to do.
 #[derive(Debug)]
 pub(crate) enum Action {
-    /// Make a request. `number` counts a message's attempts from 1. Answer with [`Event::Attempted`], or with
-    /// [`Event::Unwanted`].
-    Send { id: Id, envelope: Envelope, number: u32 },
+    /// Make a request. Answer with [`Event::Attempted`], or with [`Event::Withheld`].
+    Send(Item),
+    /// Make one request of as many of the items as fit in `max_bytes`, in order. Once an item is left out, so must the
+    /// later ones of its key be. Answer with [`Event::BatchEnded`].
+    SendBatch { items: Vec<Item>, max_bytes: usize },
     /// Claim messages from the queue. Answer with any number of [`Event::Claimed`], and then [`Event::PullEnded`].
     Pull(Lane, Pull),
     /// Read a claimed message's body again. Answer with [`Event::Reloaded`].
@@ -167,9 +225,13 @@ pub(crate) enum NoRoom {
 #[derive(Debug)]
 pub(crate) enum Event {
     Attempted(Id, Attempt),
-    /// No request was made, because the destination's filters do not want the message.
-    Unwanted(Id),
+    /// No request was made, because the destination's filter has not matched the message.
+    Withheld(Id, Withheld),
+    /// It has every item of the batch, in order.
+    BatchEnded(Vec<(Id, Fate)>),
     Claimed(Lane, StoredMessage),
+    /// The lane is idle. Its pull will bring nothing, and may not end for hours.
+    Resting(Lane),
     PullEnded(Lane, PullEnd),
     Reloaded(Id, Option<StoredMessage>),
     StepRead(usize, Option<StoredMessage>),
@@ -189,4 +251,13 @@ pub(crate) enum Cancellation {
     InFlight,
     Gone,
     NoRoom(NoRoom),
+}
+
+/// What has come of making one waiting retry due.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum EarlyRetry {
+    Due,
+    /// Its key is in the middle of a move or a lookup.
+    NotNow,
+    Gone,
 }

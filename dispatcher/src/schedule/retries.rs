@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
-use waystation_queue::{
-    BACKOFF_STEPS, Cursor, DeadReason, History, Queue, StoredMessage, Timestamp, backoff_step, retry_due_at,
-};
+use waystation_crds::text::shorten;
+use waystation_message::{AttemptLog, DeadReason, Envelope, Queue, Timestamp};
+use waystation_queue::{BACKOFF_STEPS, Cursor, StoredMessage, backoff_step, retry_due_at};
 
 use super::claimed::Claimed;
 use super::context::Context;
@@ -31,22 +31,31 @@ pub(super) struct Rejection {
 impl Rejection {
     pub(super) fn new(started: Timestamp, attempt: &Attempt) -> Self {
         let is_final = attempt.outcome == Outcome::Final;
-        Self { started, status: attempt.status, excerpt: attempt.excerpt.clone(), is_final }
+        Self {
+            started,
+            status: attempt.status,
+            excerpt: shorten(&attempt.excerpt, AttemptLog::EXCERPT).into(),
+            is_final,
+        }
     }
+}
+
+pub(super) fn count_error(attempt_log: &mut AttemptLog, now: Timestamp) {
+    if attempt_log.errors == 0 {
+        attempt_log.first_error = now;
+    }
+    attempt_log.errors = attempt_log.errors.saturating_add(1);
+    attempt_log.last_attempt = now;
 }
 
 /// Adds an error to a message's history, and returns the move that it now owes.
 pub(super) fn record_rejection(message: &mut Message, rejection: Rejection, context: &Context) -> Move {
-    let history = &mut message.notes.history;
-    if history.errors == 0 {
-        history.first_error = context.now;
-    }
-    history.errors = history.errors.saturating_add(1);
-    history.last_attempt = context.now;
-    history.status = rejection.status;
-    history.excerpt = rejection.excerpt;
+    let attempt_log = &mut message.notes.attempt_log;
+    count_error(attempt_log, context.now);
+    attempt_log.status = rejection.status;
+    attempt_log.excerpt = rejection.excerpt;
 
-    let is_out_of_time = rejection.started.since(history.first_error) >= context.rules.retries.error_giveup;
+    let is_out_of_time = rejection.started.since(attempt_log.first_error) >= context.rules.retries.error_giveup;
     let blocks_its_key = message.key.is_some() && context.rules.block_on_giveup;
     let gives_up = (is_out_of_time || rejection.is_final) && !blocks_its_key;
     let owed = if gives_up { Move::DeadLetter(DeadReason::GaveUp) } else { Move::ToRetry };
@@ -55,23 +64,23 @@ pub(super) fn record_rejection(message: &mut Message, rejection: Rejection, cont
     owed
 }
 
-/// Mends the times of a rejected message that was stored by a pod with a wrong clock, as the first release could.
+/// Corrects the times of a rejected message that was stored by a pod with a wrong clock, as the first release could.
 ///
 /// A message enters the retry queue just after its last attempt, and NATS knows when that was. A message that had to
 /// wait for room looks like one from a clock that is behind. So a correction never brings a give-up forward.
 pub(super) fn correct_clock(stored: &mut StoredMessage) {
-    let Some(history) = stored.envelope.history.as_mut() else { return };
-    if history.errors == 0 || stored.handle.queue() != Queue::Retry {
+    let Some(attempt_log) = stored.envelope.attempt_log.as_mut() else { return };
+    if attempt_log.errors == 0 || stored.handle.queue() != Queue::Retry {
         return;
     }
     let stored_at = stored.handle.stored_at();
-    let behind = stored_at.since(history.last_attempt);
-    let ahead = history.last_attempt.since(stored_at);
+    let behind = stored_at.since(attempt_log.last_attempt);
+    let ahead = attempt_log.last_attempt.since(stored_at);
     if behind.max(ahead) > CLOCK_TOLERANCE {
-        history.last_attempt = stored_at;
-        history.first_error = history.first_error + behind;
+        attempt_log.last_attempt = stored_at;
+        attempt_log.first_error = attempt_log.first_error + behind;
     }
-    history.first_error = history.first_error.min(history.last_attempt);
+    attempt_log.first_error = attempt_log.first_error.min(attempt_log.last_attempt);
 }
 
 /// Retries take at most one place for each handler, so that they cannot crowd out new messages.
@@ -87,9 +96,26 @@ pub(super) struct LastError {
     number: u32,
 }
 
-impl From<&History> for LastError {
-    fn from(history: &History) -> Self {
-        Self { at: history.last_attempt, number: history.errors }
+/// The first message on a step.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Head {
+    last_error: LastError,
+    /// The time from which its age counts. It has none once it has expired and has found no room among the dead letters.
+    born: Option<Timestamp>,
+}
+
+impl From<&Envelope> for Head {
+    fn from(envelope: &Envelope) -> Self {
+        Self {
+            last_error: envelope.attempt_log.as_ref().map(LastError::from).unwrap_or_default(),
+            born: (envelope.dead_reason() != DeadReason::Expired).then(|| envelope.age_counts_from()),
+        }
+    }
+}
+
+impl From<&AttemptLog> for LastError {
+    fn from(attempt_log: &AttemptLog) -> Self {
+        Self { at: attempt_log.last_attempt, number: attempt_log.errors }
     }
 }
 
@@ -97,7 +123,7 @@ impl From<&History> for LastError {
 pub(super) enum StepHead {
     Empty,
     /// The head is not due yet.
-    NotDue(LastError),
+    NotDue(Head),
     /// The head cannot be taken before this time, because its key is in the middle of a move.
     BusyUntil(Timestamp),
     /// The message at this cursor is dealt with, so the next one is the head.
@@ -106,7 +132,7 @@ pub(super) enum StepHead {
 
 /// Watches the backoff steps.
 pub(super) struct Retries {
-    steps: [Step; BACKOFF_STEPS],
+    steps: [BackoffStep; BACKOFF_STEPS],
     /// The step at which the next round of reads starts, so that no step starves another.
     first_to_read: usize,
     /// Every retry that was last attempted before this time is due.
@@ -114,7 +140,7 @@ pub(super) struct Retries {
 }
 
 #[derive(Default)]
-struct Step {
+struct BackoffStep {
     /// Everything before this cursor is in hand or gone.
     cursor: Cursor,
     next_read: NextRead,
@@ -131,7 +157,7 @@ enum NextRead {
     /// The head is unknown, and is read at this time.
     At(Timestamp),
     /// The head is known, and is read when it is due.
-    WhenDue(LastError),
+    WhenDue(Head),
 }
 
 impl NextRead {
@@ -153,6 +179,12 @@ impl Retries {
     /// When a rejected message is next tried. It follows the rules now in force, so an edit applies to those that wait.
     pub(super) fn due_at(&self, last_error: LastError, rules: &Rules) -> Timestamp {
         retry_due_at(last_error.at, rules.retries.delay_after(last_error.number), self.due_before)
+    }
+
+    /// When a step's head is taken in hand: to be tried, or sooner if it expires.
+    pub(super) fn turn_at(&self, head: Head, rules: &Rules) -> Timestamp {
+        let due_at = self.due_at(head.last_error, rules);
+        head.born.and_then(|born| rules.expiry(born)).map_or(due_at, |expiry| expiry.min(due_at))
     }
 
     /// When the earliest message that was seen waiting is due.
@@ -209,7 +241,7 @@ impl Retries {
                 _ if step.read.is_some() => continue,
                 NextRead::Never => continue,
                 NextRead::At(at) => at,
-                NextRead::WhenDue(head) => self.due_at(head, &context.rules),
+                NextRead::WhenDue(head) => self.turn_at(head, &context.rules),
             };
             if read_at > context.now {
                 context.wake_at(read_at);
@@ -237,9 +269,9 @@ impl Retries {
                 step.next_read = NextRead::Never;
                 step.last_seen = None;
             }
-            StepHead::NotDue(last_error) => {
-                step.next_read = NextRead::WhenDue(last_error);
-                step.last_seen = Some(last_error);
+            StepHead::NotDue(head) => {
+                step.next_read = NextRead::WhenDue(head);
+                step.last_seen = Some(head.last_error);
             }
             StepHead::BusyUntil(at) => step.next_read = NextRead::At(at),
             StepHead::Passed(cursor) => {

@@ -1,6 +1,7 @@
 //! What a schedule says about itself, for status and for the next owner.
 
-use waystation_queue::Timestamp;
+use waystation_cluster::Failing;
+use waystation_message::Timestamp;
 
 use super::protocol::Attempt;
 
@@ -8,7 +9,7 @@ use super::protocol::Attempt;
 pub(crate) struct Summary<'a> {
     pub carried: CarriedState,
     /// The last failure that this schedule has seen itself.
-    pub last_failure: Option<&'a Failure>,
+    pub last_failure: Option<&'a FailedAttempt>,
     /// It is unknown until the first scan.
     pub backlog: Option<Backlog>,
 }
@@ -37,7 +38,7 @@ impl Obstacle {
 }
 
 /// An attempt that was not a success.
-pub(crate) struct Failure {
+pub(crate) struct FailedAttempt {
     pub at: Timestamp,
     pub attempt: Attempt,
 }
@@ -51,6 +52,7 @@ pub(crate) struct CarriedState {
     /// The last change of URL or credentials that has been acted on.
     pub retargeted: Timestamp,
     pub recent: AnswerCounts,
+    pub failing: Failing,
 }
 
 /// What the next owner needs to keep to the same probes and pauses.

@@ -11,30 +11,30 @@
 
 use std::time::Duration;
 
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The pace is set to this share of the rate that was taken.
 const MARGIN: f64 = 0.95;
 /// The lowest pace, in requests a second. Below it, the circuit's own waits take over.
-const LOWEST_PACE: f64 = 0.5;
+const MIN_PACE: f64 = 0.5;
 /// The pace from which a search starts, unless a higher rate is known to be taken.
 const FIRST_PACE: f64 = 50.0;
 /// A searching pace doubles in this time.
 const SEARCH_DOUBLING: Duration = Duration::from_millis(500);
 /// A held pace first doubles after this time.
-const SHORTEST_HOLD: Duration = Duration::from_secs(6);
-/// After a pause it is held for this many times the pause, up to [`LONGEST_HOLD`], so that pauses stay rare.
+const MIN_HOLD: Duration = Duration::from_secs(6);
+/// After a pause it is held for this many times the pause, up to [`MAX_HOLD`], so that pauses stay rare.
 const HOLD_PER_PAUSE: u32 = 10;
-const LONGEST_HOLD: Duration = Duration::from_mins(1);
+const MAX_HOLD: Duration = Duration::from_mins(1);
 /// Pacing ends when the pace has doubled this often.
 const LAST_DOUBLING: f64 = 14.0;
 /// Measuring ends when no 429 has come for this long.
 const MEASURING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A rate is measured over at least this time.
-const SHORTEST_SAMPLE: Duration = Duration::from_millis(100);
+const MIN_SAMPLE_TIME: Duration = Duration::from_millis(100);
 /// A rate is measured over at least this many answers, or else over a second.
-const SMALLEST_SAMPLE: u32 = 20;
+const MIN_SAMPLE_SIZE: u32 = 20;
 /// A shorter sample will do once it has this many refusals, beyond two for each request that was taken.
 const FLOOD: u32 = 32;
 /// Pacing starts afresh when the rate that is taken falls below this share of its best.
@@ -59,7 +59,7 @@ struct Round {
     last_refusal: Timestamp,
     refusals: u32,
     /// The requests that were taken in about the last second, and in the one before that.
-    taken: [Tally; 2],
+    taken: [AnswerCount; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ enum Phase {
 
 /// A count of requests since a time.
 #[derive(Clone, Copy)]
-struct Tally {
+struct AnswerCount {
     since: Timestamp,
     count: u32,
 }
@@ -97,9 +97,9 @@ impl Throttle {
         self.round.take_if(|round| round.is_over(now));
         let Some(round) = self.round.as_mut().filter(|round| now >= round.began) else { return };
         let [earlier, latest] = &mut round.taken;
-        if now.since(latest.since) >= SECOND.max(self.latency) && latest.count >= SMALLEST_SAMPLE {
+        if now.since(latest.since) >= SECOND.max(self.latency) && latest.count >= MIN_SAMPLE_SIZE {
             *earlier = *latest;
-            *latest = Tally { since: now, count: 0 };
+            *latest = AnswerCount { since: now, count: 0 };
         }
         latest.count = latest.count.saturating_add(1);
     }
@@ -123,7 +123,7 @@ impl Throttle {
 
 impl Round {
     fn new(phase: Phase, best_rate: f64, began: Timestamp) -> Self {
-        let taken = [Tally { since: began, count: 0 }; 2];
+        let taken = [AnswerCount { since: began, count: 0 }; 2];
         Self { phase, began, best_rate, last_refusal: began, refusals: 0, taken }
     }
 
@@ -143,9 +143,9 @@ impl Round {
         // A pause lets the destination save up for a burst. Counting a part of it keeps that burst out of the rate.
         let span = now.since(self.taken[0].since) + pause.min(SECOND) / 4;
         let seconds = span.max(Duration::from_millis(1)).as_secs_f64();
-        if span < SHORTEST_SAMPLE && pause.is_zero() {
+        if span < MIN_SAMPLE_TIME && pause.is_zero() {
             // A flood has cut the sample short, so its rate is only a place to search from.
-            let from = (count / seconds / 2.0).max(LOWEST_PACE);
+            let from = (count / seconds / 2.0).max(MIN_PACE);
             return Self::new(Phase::Searching { from }, self.best_rate, now);
         }
         // A count can be off by one, which must not look like a fall.
@@ -153,8 +153,8 @@ impl Round {
             return Self::first(FIRST_PACE.max(self.best_rate * 2.0), pause, now);
         }
         let best_rate = self.best_rate.max((count - 1.0) / seconds);
-        let from = (count / seconds * MARGIN).max(LOWEST_PACE);
-        let doubles_after = pause.saturating_mul(HOLD_PER_PAUSE).clamp(SHORTEST_HOLD, LONGEST_HOLD);
+        let from = (count / seconds * MARGIN).max(MIN_PACE);
+        let doubles_after = pause.saturating_mul(HOLD_PER_PAUSE).clamp(MIN_HOLD, MAX_HOLD);
         Self::new(Phase::Holding { from, doubles_after }, best_rate, now + pause)
     }
 
@@ -165,9 +165,9 @@ impl Round {
     /// Whether enough has happened to measure a rate. Slow answers come in clumps, so they need a longer time.
     fn has_sample(&self, latency: Duration, now: Timestamp) -> bool {
         let age = now.since(self.began);
-        let has_enough_answers = self.count().saturating_add(self.refusals) >= SMALLEST_SAMPLE || age >= SECOND;
+        let has_enough_answers = self.count().saturating_add(self.refusals) >= MIN_SAMPLE_SIZE || age >= SECOND;
         let is_flooded = self.refusals >= self.count().saturating_mul(2).saturating_add(FLOOD);
-        let is_large_enough = is_flooded || (has_enough_answers && age >= SHORTEST_SAMPLE);
+        let is_large_enough = is_flooded || (has_enough_answers && age >= MIN_SAMPLE_TIME);
         self.count() > 0 && is_large_enough && age >= latency.saturating_mul(2)
     }
 

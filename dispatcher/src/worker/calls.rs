@@ -6,10 +6,13 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
-use waystation_queue::history::Recorder;
+use waystation_cluster::control::Responder;
+use waystation_cluster::{Lease, Purge};
+use waystation_history::Recorder;
+use waystation_jetstream::{Pull, PullEnd};
+use waystation_message::{Lane, Queue};
 use waystation_queue::{
-    Consumer, ConsumerEvent, Cursor, Error, Inventory, Lane, Lease, MayRest, MessageHandle, MessageStore, Pull,
-    PullEnd, Queue, Queues, StoredMessage,
+    Consumer, ConsumerEvent, Cursor, Inventory, MessageHandle, MessageStore, QueueError, Queues, StoredMessage,
 };
 
 use super::storage::Storage;
@@ -19,14 +22,19 @@ use crate::schedule::{Event, Id, KeySearch, Settlement};
 pub(super) enum Reply {
     /// An answer that goes to the schedule as it is.
     Event(Event),
-    PullEnded(Lane, Result<PullEnd, Error>),
+    PullEnded(Lane, Result<PullEnd, QueueError>),
+    Resting(Lane),
     Scanned(Inventory),
     /// The message that a `cancel` command names has been read, or was not found.
     ToCancel(MessageHandle, Option<StoredMessage>),
+    /// The same, for a command to retry one message.
+    ToRetry(Option<StoredMessage>, Responder),
     /// A cancellation has been made to last, or that has failed.
-    Cancelled(MessageHandle, Result<(), Error>),
+    Cancelled(MessageHandle, Result<(), QueueError>),
+    /// A purge has deleted this many messages.
+    Purged(u64),
     /// A call has failed, and is being tried again.
-    Failed(Error),
+    Failed(QueueError),
 }
 
 /// The pulls, reads and moves under way.
@@ -34,33 +42,26 @@ pub(super) struct Calls {
     storage: Arc<Storage>,
     store: MessageStore,
     lease: Lease,
-    may_rest: MayRest,
     /// A consumer for each lane that has been pulled.
     consumers: [Option<Consumer>; 2],
     under_way: FuturesUnordered<BoxFuture<'static, Reply>>,
     /// The consumers run in their own tasks and reply through this channel. So does a call that has failed.
-    sender: mpsc::UnboundedSender<Reply>,
-    replies: mpsc::UnboundedReceiver<Reply>,
+    /// An empty channel has room for 32 replies, so they are boxed.
+    sender: mpsc::UnboundedSender<Box<Reply>>,
+    replies: mpsc::UnboundedReceiver<Box<Reply>>,
 }
 
 impl Calls {
     /// Starts the durable lane's consumer at once, which shuts out a former owner's.
-    pub(super) fn new(
-        destination: &str,
-        queues: &Queues,
-        lease: &Lease,
-        history: &Recorder,
-        may_rest: &MayRest,
-    ) -> Self {
+    pub(super) fn new(destination: &str, queues: &Queues, lease: &Lease, history: &Recorder) -> Self {
         let (sender, replies) = mpsc::unbounded_channel();
         let failures = sender.clone();
-        let on_failure = Box::new(move |error| _ = failures.send(Reply::Failed(error)));
+        let on_failure = Box::new(move |error| _ = failures.send(Box::new(Reply::Failed(error))));
         let storage = Storage::new(destination, queues, lease, history, on_failure);
         let mut calls = Self {
             store: storage.store().clone(),
             storage: Arc::new(storage),
             lease: lease.clone(),
-            may_rest: may_rest.clone(),
             consumers: [None, None],
             under_way: FuturesUnordered::new(),
             sender,
@@ -107,13 +108,20 @@ impl Calls {
         self.ask(|storage| async move { Event::Settled(id, storage.settle(settlement).await) });
     }
 
-    /// Stores that a cancelled message is settled, so that no later owner sends it.
     pub(super) fn confirm_cancel(&mut self, handle: MessageHandle) {
-        self.start(|storage| async move { Reply::Cancelled(handle, storage.store().save_notes().await) });
+        self.start(|storage| async move { Reply::Cancelled(handle, storage.confirm_cancel().await) });
+    }
+
+    pub(super) fn purge(&mut self, purge: Purge) {
+        self.start(|storage| async move { Reply::Purged(storage.purge(&purge).await) });
     }
 
     pub(super) fn find_to_cancel(&mut self, handle: MessageHandle) {
         self.start(|storage| async move { Reply::ToCancel(handle, storage.find(handle).await) });
+    }
+
+    pub(super) fn find_to_retry(&mut self, handle: MessageHandle, responder: Responder) {
+        self.start(|storage| async move { Reply::ToRetry(storage.find(handle).await, responder) });
     }
 
     pub(super) fn scan(&mut self) {
@@ -153,28 +161,35 @@ impl Calls {
         tokio::select! {
             biased;
             Some(reply) = self.under_way.next() => Some(reply),
-            reply = self.replies.recv() => reply,
+            reply = self.replies.recv() => reply.map(|reply| *reply),
         }
     }
 
     /// The next reply, if one has come.
     pub(super) fn try_next(&mut self) -> Option<Reply> {
-        self.under_way.next().now_or_never().flatten().or_else(|| self.replies.try_recv().ok())
+        self.under_way.next().now_or_never().flatten().or_else(|| self.replies.try_recv().ok().map(|reply| *reply))
     }
 
     fn consumer(&mut self, lane: Lane) -> &Consumer {
         self.consumers[lane as usize].get_or_insert_with(|| {
             let sender = self.sender.clone();
-            Consumer::start(&self.store, lane, self.lease.clone(), self.may_rest.clone(), move |event| {
-                let reply = match event {
-                    ConsumerEvent::Record(record) => {
-                        Reply::Event(Event::Claimed(lane, StoredMessage::new(Queue::Queue, record)))
-                    }
-                    ConsumerEvent::Ended(end) => Reply::PullEnded(lane, end),
-                };
-                // The channel is closed only once the session has ended.
-                _ = sender.send(reply);
-            })
+            let lease = self.lease.clone();
+            Consumer::start(
+                &self.store,
+                lane,
+                move || lease.is_held(),
+                move |event| {
+                    let reply = match event {
+                        ConsumerEvent::Record(record) => {
+                            Reply::Event(Event::Claimed(lane, StoredMessage::new(Queue::Queue, record)))
+                        }
+                        ConsumerEvent::Resting => Reply::Resting(lane),
+                        ConsumerEvent::Ended(end) => Reply::PullEnded(lane, end),
+                    };
+                    // The channel is closed only once the session has ended.
+                    _ = sender.send(Box::new(reply));
+                },
+            )
         })
     }
 }

@@ -8,14 +8,21 @@
 //! | `session` | The loop between the schedule and the world |
 //! | `state` | What outlives a session |
 //! | `setup` | What the config says about this destination |
-//! | `requests` | The HTTP requests under way |
+//! | `requests`, `clients` | The HTTP requests under way, and the connections that they may use |
+//! | `ended` | Counting and recording a request that has ended |
 //! | `calls`, `storage`, `acknowledgements` | The pulls, reads, moves and removals in NATS |
+//! | `ping` | A test request |
+//! | `purge` | A purge that a user waits for |
 //! | `retry_room` | Whether a message fits in the retry queue |
 //! | `wind_down` | When to stop sending for a handover, a rebuild or a stop |
 //! | `status` | The report that the operator and the next owner read |
 
 mod acknowledgements;
 mod calls;
+mod clients;
+mod ended;
+mod ping;
+mod purge;
 mod requests;
 mod retry_room;
 mod session;
@@ -31,8 +38,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tracing::warn;
-use waystation_queue::Lease;
-use waystation_queue::control::Answer;
+use waystation_cluster::Lease;
 
 use self::session::{End, Session};
 use self::setup::Setup;
@@ -51,7 +57,7 @@ pub(crate) async fn run(pod: Arc<Pod>, hash: String, lease: Lease, directives: w
     let mut configs = pod.member.configs();
     let Some(setup) = Setup::latest(&pod, &mut configs, &hash) else { return };
     let id = setup.target.config.id.to_string();
-    let mut worker = match Worker::start(pod, lease, directives, configs, setup).await {
+    let mut worker = match Box::pin(Worker::start(pod, lease, directives, configs, setup)).await {
         Ok(worker) => worker,
         Err(error) => return warn!(destination = id, %error, "cannot start the worker"),
     };
@@ -59,18 +65,11 @@ pub(crate) async fn run(pod: Arc<Pod>, hash: String, lease: Lease, directives: w
         let end = Session::new(&mut worker).run().await;
         // NATS may have removed those messages. Counting one twice is better than never counting it.
         for reason in worker.schedule.unconfirmed_drops() {
-            waystation_queue::metrics::dropped(&id, reason, 1);
+            waystation_telemetry::metrics::dropped(&id, reason, 1);
         }
         match end {
-            End::Stop => return worker.save_last_report().await,
+            End::Stop => return Box::pin(worker.save_last_report()).await,
             End::LeaseLost | End::Removed => return,
-            End::Purge(queues, responder) => {
-                worker.schedule.reset();
-                responder.answer(match worker.target.queues.purge(&queues).await {
-                    Ok(purged) => Answer::Done(purged),
-                    Err(error) => Answer::Failed(error.to_string()),
-                });
-            }
             End::Rebuild(reason) => {
                 worker.schedule.reset();
                 reason.announce(&id);

@@ -1,42 +1,54 @@
 //! A session's HTTP requests, and the client that makes them.
 
+use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::task::{Context, Poll};
 
 use futures::StreamExt;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
-use tracing::{info, warn};
-use waystation_queue::activity::Tally;
-use waystation_queue::history::{self, AttemptResult, Step};
-use waystation_queue::{Envelope, Timestamp};
-use waystation_traces::AttemptSpan;
+use waystation_cluster::Target;
+use waystation_message::Timestamp;
+use waystation_telemetry::traces::AttemptSpan;
 
+use super::clients::Clients;
+use super::ended::{Ended, Results};
 use super::state::Worker;
 use crate::http::Client;
-use crate::options::DELIVERY_LOG;
-use crate::schedule::{Attempt, Id, Outcome};
+use crate::pod::Pod;
+use crate::schedule::{Fate, Id, Item};
 
-/// A request that has ended.
-pub(super) struct Ended {
-    pub id: Id,
-    pub started: Timestamp,
-    /// It is empty if the destination's filters did not want the message, so that no request was made.
-    pub attempt: Option<Attempt>,
-    envelope: Envelope,
-    number: u32,
+/// A request that is under way.
+struct Request {
+    id: Id,
+    ending: BoxFuture<'static, Ended>,
+}
+
+impl Future for Request {
+    type Output = Ended;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Ended> {
+        self.ending.as_mut().poll(context)
+    }
 }
 
 /// The requests under way.
-#[derive(Default)]
 pub(super) struct Requests {
-    under_way: FuturesUnordered<BoxFuture<'static, Ended>>,
-    /// The client for new requests. It is made when one is needed.
-    client: Option<Arc<Client>>,
-    client_made_at: Timestamp,
+    under_way: FuturesUnordered<Request>,
+    clients: Clients<Client>,
 }
 
 impl Requests {
+    pub(super) fn new(pod: &Pod) -> Self {
+        let clients = Clients::new(pod.slots.open(), pod.options.connection_lifetime);
+        Self { under_way: FuturesUnordered::new(), clients }
+    }
+
+    /// How many more requests the pod's limit on connections lets start. It is zero only while some are under way.
+    pub(super) fn room(&self) -> usize {
+        self.clients.room()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.under_way.len()
     }
@@ -45,23 +57,42 @@ impl Requests {
         self.under_way.is_empty()
     }
 
-    /// Starts a message's `number`th attempt.
-    pub(super) fn start(&mut self, id: Id, envelope: Envelope, number: u32, worker: &Worker, now: Timestamp) {
-        let client = self.client.get_or_insert_with(|| {
-            self.client_made_at = now;
-            Arc::new(Client::new(&worker.target, &worker.egress, &worker.pod.options, &worker.lasting))
-        });
-        let client = client.clone();
-        let target = worker.target.clone();
-        self.under_way.push(Box::pin(async move {
-            if !target.accepts(&envelope).await {
-                return Ended { id, started: now, attempt: None, envelope, number };
+    fn client(&mut self, worker: &Worker, now: Timestamp) -> Arc<Client> {
+        self.clients
+            .for_request(now, || Client::new(&worker.target, &worker.egress, &worker.pod.options, &worker.lasting))
+    }
+
+    /// Starts a request for one message.
+    pub(super) fn start(&mut self, item: Item, worker: &Worker, now: Timestamp) {
+        let (id, client, target) = (item.id, self.client(worker, now), worker.target.clone());
+        let ending = Box::pin(async move {
+            if let Err(withheld) = target.filter(&item.envelope).await {
+                return Ended { started: now, results: Results::One(item, Err(withheld)) };
             }
-            let span = AttemptSpan::start(target.config.id.as_str(), &envelope, number, now.since(envelope.accepted));
-            let attempt = client.deliver(&envelope, number, &span).await;
+            let mut span = start_span(&target, &item, now);
+            let attempt = client.deliver(&item.envelope, item.number, &mut span).await;
             span.end(attempt.outcome.label(), attempt.status);
-            Ended { id, started: now, attempt: Some(attempt), envelope, number }
-        }));
+            Ended { started: now, results: Results::One(item, Ok(attempt)) }
+        });
+        self.under_way.push(Request { id, ending });
+    }
+
+    /// Starts a request for a batch, which has at least one item.
+    pub(super) fn start_batch(&mut self, items: Vec<Item>, max_bytes: usize, worker: &Worker, now: Timestamp) {
+        let (id, client, target) = (items[0].id, self.client(worker, now), worker.target.clone());
+        let ending = Box::pin(async move {
+            let spans = Vec::from_iter(items.iter().map(|item| start_span(&target, item, now)));
+            let fates = client.deliver_batch(&target, &items, max_bytes).await;
+            for (span, fate) in spans.into_iter().zip(&fates) {
+                match fate {
+                    Fate::Attempted(attempt) => span.end(attempt.outcome.label(), attempt.status),
+                    Fate::Suspected(status) => span.end("split", *status),
+                    Fate::Withheld(_) | Fate::PutBack => {}
+                }
+            }
+            Ended { started: now, results: Results::Batch(items.into_iter().zip(fates).collect()) }
+        });
+        self.under_way.push(Request { id, ending });
     }
 
     /// The next request to end, or nothing if none is under way.
@@ -74,87 +105,30 @@ impl Requests {
         self.under_way.clear();
     }
 
+    /// Drops these requests.
+    pub(super) fn abandon_some(&mut self, ids: &[Id]) {
+        let under_way = std::mem::take(&mut self.under_way);
+        self.under_way = under_way.into_iter().filter(|request| !ids.contains(&request.id)).collect();
+    }
+
     /// Gives new requests new connections. Those under way keep the old client, which closes when they have ended.
     pub(super) fn renew_connections(&mut self) {
-        self.client = None;
+        self.clients.renew();
     }
 
-    /// Renews the connections if they have reached their lifetime.
-    pub(super) fn retire_old_connections(&mut self, worker: &Worker, now: Timestamp) {
-        if now.since(self.client_made_at) > worker.pod.options.connection_lifetime {
-            self.renew_connections();
-        }
+    /// Renews the connections if they have reached their lifetime, or if other destinations need their slots.
+    pub(super) fn review_connections(&mut self, now: Timestamp) {
+        self.clients.review(now);
     }
-}
 
-impl Ended {
-    /// Counts the attempt, and adds it to history. It is logged if it was rejected, or if the delivery log is on.
-    pub(super) fn record(&self, worker: &Worker, now: Timestamp) {
-        let Some(attempt) = &self.attempt else { return };
-        let took = now.since(self.started);
-        worker.meters.attempt(attempt.outcome, took, now.since(self.envelope.accepted));
-        worker.pod.member.activity().note(worker.id(), tally(attempt.outcome, took));
-        worker.pod.member.history().record_step(self.envelope.story_key(), worker.id(), step(attempt, took));
-        let cause =
-            Some(attempt.excerpt.as_str()).filter(|excerpt| !excerpt.is_empty() && attempt.outcome != Outcome::Success);
-        if worker.pod.options.delivery_log {
-            info!(
-                target: DELIVERY_LOG,
-                destination = worker.id(),
-                id = %self.envelope.id,
-                idempotency_key = Some(self.envelope.idempotency_key()).filter(|key| !key.is_empty()),
-                attempt = self.number,
-                result = attempt.outcome.label(),
-                status = attempt.status,
-                cause,
-                millis = took.as_millis() as u64,
-                "attempt",
-            );
-        } else if attempt.outcome == Outcome::Unsent {
-            warn!(
-                destination = worker.id(),
-                id = %self.envelope.id,
-                attempt = self.number,
-                cause,
-                "cannot make the request for a message",
-            );
-        } else if attempt.outcome.is_error() {
-            warn!(
-                destination = worker.id(),
-                id = %self.envelope.id,
-                attempt = self.number,
-                status = attempt.status,
-                cause,
-                "the destination rejected a message",
-            );
-        }
+    /// When the connections must next be reviewed.
+    pub(super) fn next_review(&self) -> Option<Timestamp> {
+        self.clients.next_review()
     }
 }
 
-/// One attempt, as history keeps it.
-fn step(attempt: &Attempt, took: Duration) -> Step<'_> {
-    let result = match attempt.outcome {
-        Outcome::Success => AttemptResult::Success,
-        Outcome::Offline => AttemptResult::Offline,
-        Outcome::Error | Outcome::Final | Outcome::Unsent => AttemptResult::Error,
-    };
-    let millis = took.as_millis() as u64;
-    Step::Attempted(history::Attempt {
-        result,
-        status: attempt.status,
-        millis,
-        excerpt: &attempt.excerpt,
-        earlier: 0,
-        earlier_millis: 0,
-    })
-}
-
-/// One attempt, as the console's charts count it.
-fn tally(outcome: Outcome, took: Duration) -> Tally {
-    Tally {
-        delivered: (outcome == Outcome::Success).into(),
-        errors: outcome.is_error().into(),
-        offline: (outcome == Outcome::Offline).into(),
-        ..Tally::lasting(took)
-    }
+fn start_span(target: &Target, Item { envelope, number, .. }: &Item, now: Timestamp) -> AttemptSpan {
+    let mut span = AttemptSpan::start(target.config.id.as_str(), envelope, *number, now.since(envelope.accepted));
+    span.set_server(target.config.address.url());
+    span
 }

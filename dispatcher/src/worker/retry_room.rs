@@ -1,9 +1,12 @@
 //! Whether a message fits in the retry queue, which keeps room to reschedule the messages that it holds.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use waystation_queue::{Error, Queue, Queues, Space};
+use tokio::time::Instant;
+use waystation_message::Queue;
+use waystation_queue::{QueueError, Queues, Space, Writer};
 
 /// How long the retry queue is taken for full before NATS is asked again.
 const FULL_FOR: Duration = Duration::from_millis(250);
@@ -21,7 +24,7 @@ pub(super) struct RetrySize {
 
 /// Lets new messages into one retry queue.
 pub(super) struct RetryRoom {
-    queues: Queues,
+    writer: Writer,
     size: parking_lot::Mutex<RetrySize>,
     last: tokio::sync::Mutex<Option<Measured>>,
     /// Bytes that were let in and may not have arrived yet.
@@ -44,7 +47,7 @@ impl RetrySize {
 impl RetryRoom {
     pub(super) fn new(queues: &Queues) -> Self {
         Self {
-            queues: queues.clone(),
+            writer: Writer::new(queues),
             size: Default::default(),
             last: Default::default(),
             on_the_way: AtomicU64::new(0),
@@ -56,7 +59,7 @@ impl RetryRoom {
     }
 
     /// Sets room aside for a message, and returns whether there was any. An elastic retry queue grows for it.
-    pub(super) async fn try_reserve(&self, message: u64) -> Result<bool, Error> {
+    pub(super) async fn try_reserve(&self, message: u64) -> Result<bool, QueueError> {
         let mut last = self.last.lock().await;
         let size = *self.size.lock();
         let is_good = |measured: &Measured| match measured.at.elapsed() {
@@ -80,19 +83,22 @@ impl RetryRoom {
         self.on_the_way.fetch_sub(message, Relaxed);
     }
 
-    async fn measure_and_grow(&self, size: RetrySize, message: u64) -> Result<Measured, Error> {
+    async fn measure_and_grow(&self, size: RetrySize, message: u64) -> Result<Measured, QueueError> {
         let mut space = self.measure().await?;
         if !size.fits(space, message) && (size.limit.is_none() || space.size == 0) {
             let for_rescheduling = size.largest_message.min(space.bytes + message);
-            self.queues.make_room(Queue::Retry, self.on_the_way.load(Relaxed) + message + for_rescheduling).await?;
+            self.writer
+                .room()
+                .make_room(Queue::Retry, self.on_the_way.load(Relaxed) + message + for_rescheduling)
+                .await?;
             space = self.measure().await?;
         }
         Ok(Measured { space, at: Instant::now(), was_full: !size.fits(space, message) })
     }
 
-    async fn measure(&self) -> Result<Space, Error> {
+    async fn measure(&self) -> Result<Space, QueueError> {
         let on_the_way = self.on_the_way.load(Relaxed);
-        let info = self.queues.stream(Queue::Retry).info_if_any().await?;
+        let info = self.writer.queues().stream(Queue::Retry).info_if_any().await?;
         Ok(info.map_or_else(Space::default, |info| Space { size: info.max_bytes(), bytes: info.bytes() + on_the_way }))
     }
 }

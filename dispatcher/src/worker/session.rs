@@ -9,26 +9,29 @@ use std::time::Duration;
 use futures::FutureExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use waystation_queue::control::{Answer, Command, Responder};
-use waystation_queue::history::Step;
-use waystation_queue::{Lease, MessageHandle, PullEnd, Queue, Timestamp, metrics};
+use waystation_cluster::Lease;
+use waystation_cluster::control::{Answer, Command, Responder};
+use waystation_jetstream::PullEnd;
+use waystation_message::Timestamp;
+use waystation_queue::MessageHandle;
 
 use super::acknowledgements::Acknowledgements;
 use super::calls::{Calls, Reply};
-use super::requests::{Ended, Requests};
+use super::ended::Ended;
+use super::ping;
+use super::purge::Purging;
+use super::requests::Requests;
 use super::setup::Setup;
 use super::state::Worker;
 use super::status::describe_cancellation;
 use super::wind_down::{Course, Directive, Goal, WindDown};
-use crate::schedule::{Action, Cancellation, Event, InFlight};
+use crate::schedule::{Action, Cancellation, EarlyRetry, Event, Id, InFlight};
 use crate::watchdog::{Rebuild, Watchdog};
 
 /// How often a busy worker checks its lease, its clock and its report.
 const TICK: Duration = Duration::from_millis(100);
 /// How long an ending session waits for its moves, once its requests are done. A move that is cut short is repeated.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a purge waits for the requests under way.
-const PURGE_TIMEOUT: Duration = Duration::from_secs(2);
 const NEVER: Timestamp = Timestamp(u64::MAX);
 
 /// Why a session has ended.
@@ -39,8 +42,6 @@ pub(super) enum End {
     /// The destination is no longer in the config.
     Removed,
     Rebuild(Rebuild),
-    /// A user waits for these queues to be purged.
-    Purge(Vec<Queue>, Responder),
 }
 
 /// An end that has been decided. It comes once the schedule is quiet, or at the deadline.
@@ -58,6 +59,7 @@ pub(super) struct Session<'a> {
     acknowledgements: Acknowledgements,
     /// Who waits to hear how each cancellation ends.
     cancels: HashMap<MessageHandle, Responder>,
+    purging: Purging,
     watchdog: Watchdog,
     /// What the watchdog said after the last round of decisions.
     rebuild_wanted: Option<Rebuild>,
@@ -77,12 +79,13 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(super) fn new(worker: &'a mut Worker) -> Self {
         let history = worker.pod.member.history();
-        let calls = Calls::new(worker.id(), &worker.target.queues, &worker.lease, history, &worker.pod.may_rest);
+        let calls = Calls::new(worker.id(), &worker.target.queues, &worker.lease, history);
         Self {
-            requests: Requests::default(),
+            requests: Requests::new(&worker.pod),
             acknowledgements: Acknowledgements::new(calls.storage().store().clone()),
             calls,
             cancels: HashMap::new(),
+            purging: Purging::default(),
             watchdog: Watchdog::default(),
             rebuild_wanted: None,
             directive: Directive::Keep,
@@ -96,7 +99,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub(super) async fn run(mut self) -> End {
+    pub(super) async fn run(&mut self) -> End {
         let mut directive_changed = Box::pin(next_change(&self.worker.directives));
         self.read_directive();
         let mut config_changed = Box::pin(next_change(&self.worker.configs));
@@ -114,6 +117,11 @@ impl<'a> Session<'a> {
             if let Some(end) = self.take_end(now) {
                 self.finish().await;
                 return end;
+            }
+            if let Some(purge) = self.purging.take_ready(&self.worker.schedule) {
+                // A message that has been delivered must not be counted as purged.
+                self.acknowledgements.confirm().await;
+                self.calls.purge(purge);
             }
             if wake_at < timer_at || timer.is_elapsed() {
                 timer_at = wake_at;
@@ -153,10 +161,14 @@ impl<'a> Session<'a> {
     /// Makes one round of decisions, and returns when the next is due.
     fn step(&mut self, now: Timestamp, actions: &mut Vec<Action>) -> Timestamp {
         let tuning = self.worker.schedule.rules().tuning;
-        self.requests.retire_old_connections(self.worker, now);
+        self.requests.review_connections(now);
         self.steer(now);
-        let most_requests = self.wind_down.allowance().unwrap_or_else(|| self.watchdog.attempts_left(&tuning));
-        let next_poll = self.worker.schedule.poll(now, most_requests, actions);
+        if let Some(dropped) = self.purging.abandon_overdue(&mut self.worker.schedule, now) {
+            self.requests.abandon_some(&dropped);
+            self.wind_down.some_requests_dropped(&dropped);
+        }
+        let max_requests = self.wind_down.allowance().unwrap_or_else(|| self.watchdog.attempts_left(&tuning));
+        let next_poll = self.worker.schedule.poll(now, max_requests.min(self.requests.room()), actions);
         self.perform(actions, now);
 
         let schedule = &self.worker.schedule;
@@ -173,7 +185,10 @@ impl<'a> Session<'a> {
         self.tick(now);
         let next_scan = self.last_scan_at.map(|last| last + tuning.scan_interval);
         let deadline = self.ending.as_ref().map_or(self.watchdog.deadline(&tuning), |ending| ending.deadline);
-        let times = [next_poll, steer_again, next_scan, deadline, self.next_tick, self.report_due];
+        let abandon_at = self.purging.abandon_at();
+        let review_at = self.requests.next_review();
+        let times =
+            [next_poll, steer_again, next_scan, deadline, abandon_at, review_at, self.next_tick, self.report_due];
         times.into_iter().flatten().min().unwrap_or(NEVER)
     }
 
@@ -227,8 +242,8 @@ impl<'a> Session<'a> {
 
     /// The session's end, if it has come.
     fn take_end(&mut self, now: Timestamp) -> Option<End> {
-        let has_come =
-            |ending: &mut Ending| self.worker.schedule.is_quiet() || ending.deadline.is_some_and(|at| now >= at);
+        let is_quiet = self.worker.schedule.is_quiet() && !self.purging.is_under_way();
+        let has_come = |ending: &mut Ending| is_quiet || ending.deadline.is_some_and(|at| now >= at);
         self.ending.take_if(has_come).map(|ending| ending.end)
     }
 
@@ -238,6 +253,7 @@ impl<'a> Session<'a> {
         for (_, responder) in self.cancels.drain() {
             responder.answer(Answer::Busy);
         }
+        self.purging.interrupt();
         self.acknowledgements.confirm().await;
     }
 
@@ -245,20 +261,16 @@ impl<'a> Session<'a> {
         let mut finished = Vec::new();
         for action in actions.drain(..) {
             match action {
-                Action::Send { id, envelope, number } => {
-                    self.watchdog.attempted();
-                    self.wind_down.request_started(id, now);
-                    self.requests.start(id, envelope, number, self.worker, now);
+                Action::Send(item) => {
+                    self.request_started(item.id, now);
+                    self.requests.start(item, self.worker, now);
+                }
+                Action::SendBatch { items, max_bytes } => {
+                    self.request_started(items[0].id, now);
+                    self.requests.start_batch(items, max_bytes, self.worker, now);
                 }
                 Action::Acknowledge(handle, claim) => finished.push((handle, claim)),
-                Action::CountDrop(story, reason) => {
-                    metrics::dropped(self.worker.id(), reason, 1);
-                    self.worker.pod.member.history().record_step(
-                        story,
-                        self.worker.id(),
-                        Step::Dropped(reason.label()),
-                    );
-                }
+                Action::CountDrop(story, reason) => self.worker.count_drop(story, reason),
                 Action::AnswerCancel(handle, Cancellation::Done) => self.calls.confirm_cancel(handle),
                 Action::AnswerCancel(handle, cancellation) => {
                     self.answer_cancel(handle, describe_cancellation(cancellation));
@@ -287,7 +299,10 @@ impl<'a> Session<'a> {
         let now = self.worker.clock.now();
         let event = match reply {
             Reply::Event(event) => {
-                self.queue_has_unclaimed &= !matches!(event, Event::Claimed(..));
+                if matches!(event, Event::Claimed(..)) {
+                    self.queue_has_unclaimed = false;
+                    self.worker.meters.introduce();
+                }
                 self.watchdog.succeeded();
                 self.watchdog.progressed();
                 event
@@ -300,6 +315,7 @@ impl<'a> Session<'a> {
                 self.watchdog.failed(self.worker.id(), &error);
                 Event::PullEnded(lane, PullEnd::Finished)
             }
+            Reply::Resting(lane) => Event::Resting(lane),
             Reply::Scanned(inventory) => {
                 self.last_scan_at = Some(now);
                 self.queue_has_unclaimed = inventory.has_durable || inventory.has_once;
@@ -314,6 +330,14 @@ impl<'a> Session<'a> {
             Reply::ToCancel(handle, None) => {
                 return self.answer_cancel(handle, describe_cancellation(Cancellation::Gone));
             }
+            Reply::ToRetry(stored, responder) => {
+                let retry = stored.map_or(EarlyRetry::Gone, |stored| self.worker.schedule.retry_one(stored, now));
+                return responder.answer(match retry {
+                    EarlyRetry::Due => Answer::Done(1),
+                    EarlyRetry::NotNow => Answer::Busy,
+                    EarlyRetry::Gone => Answer::Gone,
+                });
+            }
             Reply::Cancelled(handle, Ok(())) => {
                 return self.answer_cancel(handle, describe_cancellation(Cancellation::Done));
             }
@@ -321,21 +345,26 @@ impl<'a> Session<'a> {
                 let cause = format!("the message is cancelled, but a restart of its dispatcher may undo that: {error}");
                 return self.answer_cancel(handle, Answer::Failed(cause));
             }
+            Reply::Purged(purged) => {
+                self.purging.end(purged, &mut self.worker.schedule);
+                self.watchdog.progressed();
+                return self.scan_soon();
+            }
             Reply::Failed(error) => return self.watchdog.failed(self.worker.id(), &error),
         };
         self.worker.schedule.handle(event, now);
     }
 
+    fn request_started(&mut self, id: Id, now: Timestamp) {
+        self.watchdog.attempted();
+        self.wind_down.request_started(id, now);
+    }
+
     fn request_ended(&mut self, ended: Ended) {
         let now = self.worker.clock.now();
         ended.record(self.worker, now);
-        let outcome = ended.attempt.as_ref().map(|attempt| attempt.outcome);
-        self.wind_down.request_ended(ended.id, ended.started, outcome, now);
-        let event = match ended.attempt {
-            Some(attempt) => Event::Attempted(ended.id, attempt),
-            None => Event::Unwanted(ended.id),
-        };
-        self.worker.schedule.handle(event, now);
+        self.wind_down.request_ended(ended.id(), ended.started, ended.outcome(), now);
+        self.worker.schedule.handle(ended.into(), now);
     }
 
     fn read_directive(&mut self) {
@@ -367,14 +396,32 @@ impl<'a> Session<'a> {
         match command {
             Command::Retry => {
                 self.worker.schedule.retry_now(now);
+                // A restore may have put messages in the retry queue since the last scan.
+                self.scan_soon();
                 responder.answer(Answer::Done(0));
             }
             _ if is_ending || !self.worker.schedule.has_scanned() => responder.answer(Answer::Busy),
+            Command::Ping(envelope) => ping::start(self.worker, &envelope, responder),
+            Command::RetryOne(handle) => self.calls.find_to_retry(handle, responder),
+            Command::Enable if !self.worker.schedule.is_disabled() => responder.answer(Answer::Done(0)),
+            Command::Enable => {
+                self.worker.schedule.enable(now);
+                // If the destination has just been removed, the change of config ends the session.
+                _ = self.reconfigure();
+                responder.answer(Answer::Done(1));
+            }
             Command::Cancel(queue, position) => self.start_cancel(MessageHandle::new(queue, position), responder),
             Command::CancelPacked(position, part) => {
                 self.start_cancel(MessageHandle::packed(position, part), responder);
             }
-            Command::Purge(queues) => self.end_by(End::Purge(queues, responder), Some(now + PURGE_TIMEOUT)),
+            Command::Purge(purge) => self.purging.begin(purge, responder, &mut self.worker.schedule, now),
+        }
+    }
+
+    /// Scans now, unless the first scan is still under way.
+    fn scan_soon(&mut self) {
+        if self.worker.schedule.has_scanned() {
+            self.start_scan();
         }
     }
 

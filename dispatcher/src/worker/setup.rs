@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use waystation_cluster::{Config, Target};
 use waystation_crds::config::Egress;
-use waystation_crds::resource::OnGiveup;
-use waystation_queue::{Config, Envelope, Target};
+use waystation_crds::resource::{BatchFormat, OnGiveup};
+use waystation_message::Envelope;
 
 use super::retry_room::RetrySize;
 use crate::pod::Pod;
-use crate::schedule::Rules;
+use crate::schedule::{BatchRules, Rules};
 
 /// Each blocked key takes a little memory, so their number is limited.
-pub(super) const MOST_BLOCKED_KEYS: usize = 50_000;
+pub(super) const MAX_BLOCKED_KEYS: usize = 50_000;
 
 /// Follows the pod's config. It is empty until the first one has come.
 pub(super) type Configs = watch::Receiver<Option<Arc<Config>>>;
@@ -23,6 +24,7 @@ pub(super) struct Setup {
     pub rules: Rules,
     pub egress: Egress,
     pub retry_size: RetrySize,
+    pub has_history: bool,
 }
 
 impl Setup {
@@ -45,10 +47,21 @@ impl Setup {
             keep_dead_letters: !config.settings.dead_letter_retention.is_zero(),
             retargeted: target.entry.retargeted,
             largest_message: pod.member.nats().max_payload(),
-            most_blocked_keys: MOST_BLOCKED_KEYS,
+            most_blocked_keys: MAX_BLOCKED_KEYS,
+            max_age: destination.max_age,
+            addressed: target.entry.addressed,
+            disabled: target.entry.disabled,
+            disable_after: destination.disable_after,
+            batch: destination.batch.as_ref().map(|batch| BatchRules {
+                max_messages: batch.max_messages as usize,
+                max_bytes: batch.max_bytes,
+                max_wait: batch.max_wait,
+                is_itemized: batch.format == BatchFormat::Bulk,
+            }),
         };
         let largest_message = config.settings.max_body_size + Envelope::OVERHEAD;
         let retry_size = RetrySize { limit: destination.storage.retry, largest_message };
-        Some(Self { target, rules, egress: config.settings.egress.clone(), retry_size })
+        let egress = config.settings.egress_for(&target.entry.namespace, &target.entry.service_addresses);
+        Some(Self { target, rules, egress, retry_size, has_history: config.settings.history.is_on() })
     }
 }

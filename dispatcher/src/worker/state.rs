@@ -3,12 +3,18 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
+use waystation_cluster::control::Listener;
+use waystation_cluster::trouble::Kind;
+use waystation_cluster::{Lease, Report, Target};
 use waystation_crds::config::Egress;
-use waystation_queue::control::Listener;
-use waystation_queue::{Error, Lease, Report, Target, Timestamp};
+use waystation_history::Step;
+use waystation_jetstream::Error;
+use waystation_message::{StoryKey, Timestamp};
 use waystation_routing::HubSources;
+use waystation_telemetry::metrics::{self, Dropped};
 
 use super::setup::{Configs, Setup};
 use super::status::Status;
@@ -33,6 +39,8 @@ pub(super) struct Worker {
     pub commands: Listener,
     pub meters: Meters,
     pub clock: Clock,
+    /// The latest test request.
+    pub ping: Option<JoinHandle<()>>,
     status: Status,
     reporter: AbortOnDropHandle<()>,
 }
@@ -44,6 +52,17 @@ pub(super) struct Changes {
 }
 
 impl Worker {
+    /// Counts a copy that will never be delivered, and enters it in history.
+    pub(super) fn count_drop(&self, story: StoryKey, reason: Dropped) {
+        let member = &self.pod.member;
+        metrics::dropped(self.id(), reason, 1);
+        member.history().record_step(story, self.id(), Step::Dropped(reason.label()));
+        // Someone has asked for a cancellation, and a filter has asked for its mismatch.
+        if !matches!(reason, Dropped::Cancelled | Dropped::Unmatched) {
+            member.troubles().note(Kind::Dropped, self.id(), reason.label());
+        }
+    }
+
     /// Carries on from the last owner's report.
     pub(super) async fn start(
         pod: Arc<Pod>,
@@ -52,11 +71,12 @@ impl Worker {
         configs: Configs,
         setup: Setup,
     ) -> Result<Self, Error> {
-        let Setup { target, rules, egress, .. } = setup;
+        let Setup { target, rules, egress, has_history, .. } = setup;
         let (last_report, commands) = tokio::try_join!(Report::load(&target.queues), Listener::new(&target.queues))?;
         let id = target.config.id.as_str();
         let clock = Clock::starting_at(pod.member.nats().now());
-        let (status, predecessor) = Status::resume(id, last_report);
+        let (mut status, predecessor) = Status::resume(id, last_report);
+        status.follow_history(has_history, clock.now());
         let reporter = tokio::spawn(keep_saving(status.subscribe(), target.queues.clone()));
         Ok(Self {
             schedule: Schedule::new(rules, predecessor, pod.budget.open(), clock.now()),
@@ -71,6 +91,7 @@ impl Worker {
             lasting: Lasting::default(),
             commands,
             clock,
+            ping: None,
             status,
         })
     }
@@ -82,15 +103,22 @@ impl Worker {
 
     /// Puts a new config in force.
     pub(super) fn adopt(&mut self, setup: Setup) -> Changes {
-        let Setup { target, rules, egress, .. } = setup;
+        let Setup { target, rules, egress, has_history, .. } = setup;
         let now = self.clock.now();
+        self.status.follow_history(has_history, now);
         let egress_changed = egress != self.egress;
         let needs_new_client = egress_changed
             || target.entry.spec != self.target.entry.spec
             || target.credentials != self.target.credentials
+            || target.config.forwarding != self.target.config.forwarding
             || template_sources(&target) != template_sources(&self.target)
             || rules.handlers() != self.schedule.rules().handlers();
-        if target.entry.spec.auth != self.target.entry.spec.auth || target.credentials != self.target.credentials {
+        // An account's token is given for one place, and no sealed credentials tie it to that.
+        let has_moved = target.account_tokens.is_some() && target.config.audience() != self.target.config.audience();
+        if has_moved
+            || target.entry.spec.auth != self.target.entry.spec.auth
+            || target.credentials != self.target.credentials
+        {
             self.lasting.forget_token();
         }
         let in_flight = self.schedule.configure(rules, now);
@@ -126,12 +154,12 @@ impl Worker {
     }
 
     fn report(&self) -> Report {
-        let mut report = self.status.describe(&self.schedule.summary());
+        let mut report = self.status.describe(&self.schedule.summary(), self.clock.now());
         // The operator reports the credentials that it withholds. Only this pod knows what it cannot open or understand.
         if let Err(reason) = &self.target.credentials
             && self.target.entry.withheld.is_none()
         {
-            report.blocked = Some(reason.clone());
+            report.blocked = Some(reason.to_string());
         }
         report
     }

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tracing::{info, warn};
+use waystation_cluster::control::Answer;
+use waystation_cluster::{LastReport, Report};
 use waystation_crds::resource::LastFailure;
-use waystation_queue::control::Answer;
-use waystation_queue::{LastReport, Report, Timestamp};
+use waystation_message::Timestamp;
 
-use super::setup::MOST_BLOCKED_KEYS;
+use super::setup::MAX_BLOCKED_KEYS;
 use crate::schedule::{
-    AnswerCounts, Cancellation, CarriedState, CircuitState, Failure, NoRoom, Obstacle, Predecessor, Summary,
+    AnswerCounts, Cancellation, CarriedState, CircuitState, FailedAttempt, NoRoom, Obstacle, Predecessor, Summary,
 };
 
 /// How often a report is published for its count of answers alone. Every dispatcher reads every saved report, so a
@@ -26,6 +27,9 @@ pub(super) struct Status {
     published_at: Timestamp,
     /// The stored report is unreadable, and must be replaced even if this worker has nothing to say.
     must_replace: bool,
+    has_history: bool,
+    /// The receiver's answers from before this time have been erased with history.
+    erased_at: Timestamp,
 }
 
 impl Status {
@@ -47,8 +51,17 @@ impl Status {
             latest: watch::Sender::new(report),
             published_at: Timestamp(0),
             must_replace: matches!(predecessor, Predecessor::Unknown),
+            has_history: true,
+            erased_at: Timestamp(0),
         };
         (status, predecessor)
+    }
+
+    /// Turning history off erases it, and the answer in the report with it.
+    pub(super) fn follow_history(&mut self, is_on: bool, now: Timestamp) {
+        if std::mem::replace(&mut self.has_history, is_on) && !is_on {
+            self.erased_at = now;
+        }
     }
 
     /// Follows the published reports.
@@ -57,8 +70,8 @@ impl Status {
     }
 
     /// The report for this state. What the schedule does not know stays as it was last reported.
-    pub(super) fn describe(&self, summary: &Summary<'_>) -> Report {
-        let CarriedState { circuit, retries_due_before, retargeted, recent } = summary.carried;
+    pub(super) fn describe(&self, summary: &Summary<'_>, now: Timestamp) -> Report {
+        let CarriedState { circuit, retries_due_before, retargeted, recent, failing } = summary.carried;
         let mut report = Report {
             next_probe: circuit.next_probe,
             probes: circuit.probes,
@@ -67,10 +80,16 @@ impl Status {
             retargeted,
             recent_answers: recent.answers,
             recent_rejections: recent.rejections,
+            failing,
             ..self.latest.borrow().clone()
         };
+        report.date_changes(&self.latest.borrow(), now);
         if let Some(failure) = summary.last_failure {
             report.last_failure = Some(describe_failure(failure));
+        }
+        let is_erased = summary.last_failure.map_or(Timestamp(0), |failure| failure.at) < self.erased_at;
+        if let Some(failure) = report.last_failure.as_mut().filter(|_| is_erased) {
+            failure.message.truncate(failure.own_words().len());
         }
         if let Some(backlog) = &summary.backlog {
             report.blocked = backlog.obstacle.map(describe_obstacle);
@@ -103,11 +122,17 @@ impl Status {
         let destination = self.destination.as_str();
         match (last.next_probe, report.next_probe) {
             (None, Some(_)) => {
-                let cause = report.last_failure.as_ref().map(|failure| failure.message.as_str());
-                warn!(destination, cause, "the destination is offline");
+                // An answer may quote the message, and a log cannot be erased. So it gets only the hub's own words.
+                let failure = report.last_failure.as_ref();
+                let status = failure.and_then(|failure| failure.status);
+                let cause = failure.filter(|_| status.is_none()).map(LastFailure::own_words);
+                warn!(destination, status, cause, "the destination is offline");
             }
             (Some(_), None) => info!(destination, "the destination is back online"),
             _ => {}
+        }
+        if let (None, Some(disabled)) = (last.failing.disabled, report.failing.disabled) {
+            warn!(destination, cause = disabled.cause(), "the destination is disabled");
         }
         if let (None, Some(cause)) = (&last.blocked, &report.blocked) {
             warn!(destination, cause, "messages cannot move on");
@@ -125,10 +150,11 @@ fn carried_state(report: &Report) -> CarriedState {
         retries_due_before: report.hurried,
         retargeted: report.retargeted,
         recent: AnswerCounts { answers: report.recent_answers, rejections: report.recent_rejections },
+        failing: report.failing,
     }
 }
 
-fn describe_failure(failure: &Failure) -> LastFailure {
+fn describe_failure(failure: &FailedAttempt) -> LastFailure {
     LastFailure {
         time: failure.at.to_string(),
         result: failure.attempt.outcome.label().into(),
@@ -158,8 +184,8 @@ fn describe_obstacle(obstacle: Obstacle) -> String {
         Obstacle::TooManyBlockedKeys => format!(
             "the limit of {},{:03} blocked keys is reached: have the receiver accept the rejected messages, \
              or cancel or purge them",
-            MOST_BLOCKED_KEYS / 1000,
-            MOST_BLOCKED_KEYS % 1000,
+            MAX_BLOCKED_KEYS / 1000,
+            MAX_BLOCKED_KEYS % 1000,
         ),
         Obstacle::MessageTooLarge => {
             "a message is larger than NATS's max_payload, so it cannot be stored again: raise max_payload".into()
@@ -196,7 +222,7 @@ mod tests {
         let report = Report { blocked: Some("full".into()), blocked_keys: 7, next_retry: Some(NOW), ..answered(3) };
         let (status, _) = Status::resume("d", LastReport::Found { report: report.clone(), saved_at: NOW });
         let before_the_scan = Summary { carried: carried_state(&report), last_failure: None, backlog: None };
-        assert_eq!(status.describe(&before_the_scan), report);
+        assert_eq!(status.describe(&before_the_scan, Timestamp(0)), report);
     }
 
     #[test]

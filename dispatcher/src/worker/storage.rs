@@ -1,13 +1,16 @@
 //! A schedule's reads and moves, carried out in NATS. Each is tried until it is done.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::warn;
-use waystation_queue::history::{Recorder, Step};
+use waystation_cluster::{Lease, Purge};
+use waystation_history::{Recorder, Step};
+use waystation_jetstream::Error;
+use waystation_message::{DeadReason, Envelope, Queue};
 use waystation_queue::{
-    Cursor, Envelope, Error, Inventory, Lease, MessageHandle, MessageStore, Queue, Queues, StoredMessage,
+    Cursor, HubStream, Inventory, MessageHandle, MessageStore, QueueError, Queues, StoredMessage, Writer,
 };
 
 use super::retry_room::{RetryRoom, RetrySize};
@@ -20,12 +23,12 @@ const RESCHEDULE_TIMEOUT: Duration = Duration::from_secs(2);
 const RESCHEDULE_PAUSE: Duration = Duration::from_millis(10);
 
 /// Hears of each call that has failed.
-pub(super) type OnFailure = Box<dyn Fn(Error) + Send + Sync>;
+pub(super) type OnFailure = Box<dyn Fn(QueueError) + Send + Sync>;
 
 /// One destination's queues, as a session uses them.
 pub(super) struct Storage {
     destination: String,
-    queues: Queues,
+    writer: Writer,
     store: MessageStore,
     lease: Lease,
     history: Recorder,
@@ -46,7 +49,7 @@ impl Storage {
     ) -> Self {
         Self {
             destination: destination.into(),
-            queues: queues.clone(),
+            writer: Writer::new(queues),
             store: MessageStore::new(queues),
             lease: lease.clone(),
             history: history.clone(),
@@ -65,11 +68,15 @@ impl Storage {
     }
 
     /// Repeats a call until it succeeds, and tells the worker of each failure.
-    async fn retry_forever<T, F: Future<Output = Result<T, Error>>>(&self, call: impl Fn() -> F) -> T {
+    async fn retry_forever<T, E, F>(&self, call: impl Fn() -> F) -> T
+    where
+        E: Into<QueueError>,
+        F: Future<Output = Result<T, E>>,
+    {
         loop {
             match call().await {
                 Ok(value) => return value,
-                Err(error) => (self.on_failure)(error),
+                Err(error) => (self.on_failure)(error.into()),
             }
             sleep(PAUSE_AFTER_FAILURE).await;
         }
@@ -115,14 +122,30 @@ impl Storage {
         self.retry_forever(|| self.store.inventory()).await
     }
 
+    pub(super) async fn purge(&self, purge: &Purge) -> u64 {
+        let carry_out = || async {
+            self.store.prepare_purge(&purge.end).await?;
+            purge.carry_out(self.writer.queues()).await
+        };
+        self.retry_forever(carry_out).await
+    }
+
+    /// Stores that a cancelled message is settled, so that no later owner sends it and history shows it.
+    pub(super) async fn confirm_cancel(&self) -> Result<(), QueueError> {
+        self.history.flush().await;
+        self.store.save_notes().await
+    }
+
     /// Shuts out the ordered moves that a former owner still has on their way, so that what a scan finds stays true.
     pub(super) async fn fence(&self) {
         let fence = || async {
             // A former owner checks its lease after it has seen the retry queue, so a missing one needs no fence.
-            if self.queues.stream(Queue::Retry).info_if_any().await?.is_some() {
-                *self.last_sequence.lock().await = Some(self.queues.fence().await?);
+            // Nor does one that is closed for its deletion, since that takes no move.
+            let retry = self.writer.queues().stream(Queue::Retry).info_unless_absent().await?;
+            if retry.is_some_and(|info| !info.awaits_deletion()) {
+                *self.last_sequence.lock().await = Some(self.writer.fence().await?);
             }
-            Ok(())
+            Ok::<_, QueueError>(())
         };
         self.retry_forever(fence).await;
     }
@@ -142,12 +165,12 @@ impl Storage {
         settled
     }
 
-    async fn dead_letter(&self, original: MessageHandle, copy: &Envelope) -> Result<Settled, Error> {
-        if let Err(error) = self.store.copy_to_dead_letters(original, copy).await {
+    async fn dead_letter(&self, original: MessageHandle, copy: &Envelope) -> Result<Settled, QueueError> {
+        if let Err(error) = self.writer.dead_letter(original, copy).await {
             return as_refusal(error);
         }
         let reason = copy.dead_reason();
-        let status = copy.history.as_ref().and_then(|history| history.status);
+        let status = copy.attempt_log.as_ref().and_then(|log| log.status);
         metrics::dead_letter(&self.destination, reason);
         self.history.record_step(copy.story_key(), &self.destination, Step::Dead(reason.label()));
         warn!(
@@ -157,6 +180,10 @@ impl Storage {
             status,
             "a message became a dead letter",
         );
+        // Once the original is gone, whoever finishes the cancellation has nothing to record.
+        if reason == DeadReason::Cancelled {
+            self.history.flush().await;
+        }
         Ok(Settled::Done)
     }
 
@@ -183,13 +210,13 @@ impl Storage {
         }
     }
 
-    async fn copy_to_retry(&self, original: MessageHandle, copy: &Envelope) -> Result<Settled, Error> {
+    async fn copy_to_retry(&self, original: MessageHandle, copy: &Envelope) -> Result<Settled, QueueError> {
         let stored = match copy.key {
             Some(_) => self.copy_to_retry_in_order(original, copy).await,
-            None => self.store.copy_to_retry(original, copy, None).await,
+            None => self.writer.move_to_retry(original, copy, None).await,
         };
         if stored.is_ok() {
-            let has_errors = copy.history.as_ref().is_some_and(|history| history.errors > 0);
+            let has_errors = copy.attempt_log.as_ref().is_some_and(|log| log.errors > 0);
             let step = if has_errors { Step::Rescheduled } else { Step::Parked };
             self.history.record_step(copy.story_key(), &self.destination, step);
         }
@@ -201,21 +228,25 @@ impl Storage {
     }
 
     /// Stores the copy only if nobody else has written to the retry queue, as a new owner's fence does.
-    async fn copy_to_retry_in_order(&self, original: MessageHandle, copy: &Envelope) -> Result<Option<u64>, Error> {
+    async fn copy_to_retry_in_order(
+        &self,
+        original: MessageHandle,
+        copy: &Envelope,
+    ) -> Result<Option<u64>, QueueError> {
         let mut last_sequence = self.last_sequence.lock().await;
         loop {
             let remembered = last_sequence.take();
             let expected = match remembered {
                 Some(sequence) => sequence,
-                None => self.queues.last_retry_sequence().await?,
+                None => self.writer.last_retry_sequence().await?,
             };
             // The lease is checked after the sequence was read. If it still holds, no new owner had moved the sequence.
             if !self.lease.is_held() {
-                return Err(Error::Conflict);
+                return Err(Error::Conflict.into());
             }
-            match self.store.copy_to_retry(original, copy, Some(expected)).await {
+            match self.writer.move_to_retry(original, copy, Some(expected)).await {
                 // An unordered move has come between, so the sequence must be read again.
-                Err(Error::Conflict) if remembered.is_some() => {}
+                Err(QueueError::Nats(Error::Conflict)) if remembered.is_some() => {}
                 Err(error) => return Err(error),
                 Ok(sequence) => {
                     *last_sequence = sequence;
@@ -227,10 +258,10 @@ impl Storage {
 }
 
 /// Tells a want of room, which the schedule deals with, from a failure, which is tried again.
-fn as_refusal(error: Error) -> Result<Settled, Error> {
+fn as_refusal(error: QueueError) -> Result<Settled, QueueError> {
     match error {
-        Error::Full => Ok(Settled::Refused(NoRoom::QueueFull)),
-        Error::TooLarge => Ok(Settled::Refused(NoRoom::MessageTooLarge)),
+        QueueError::Full => Ok(Settled::Refused(NoRoom::QueueFull)),
+        QueueError::TooLarge => Ok(Settled::Refused(NoRoom::MessageTooLarge)),
         other => Err(other),
     }
 }

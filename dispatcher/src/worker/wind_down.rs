@@ -13,7 +13,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use waystation_queue::Timestamp;
+use waystation_message::Timestamp;
 
 use crate::schedule::{Id, Outcome};
 use crate::watchdog::Rebuild;
@@ -102,6 +102,11 @@ impl WindDown {
     /// The requests under way have been dropped.
     pub(super) fn requests_dropped(&mut self) {
         self.under_way.clear();
+    }
+
+    /// These requests have been dropped.
+    pub(super) fn some_requests_dropped(&mut self, dropped: &[Id]) {
+        self.under_way.retain(|(_, id)| !dropped.contains(id));
     }
 
     /// The pod is stopping, and will drop the worker after `timeout`.

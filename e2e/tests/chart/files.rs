@@ -26,7 +26,7 @@ async fn the_charts_crds_are_the_binarys_and_outlive_the_release() {
     let rendered = render(json!({})).await;
     // Helm writes the bound 1.0 as 1.
     let printed = from_yaml(&cli(["crds"]).await.success().stdout.replace(".0\n", "\n"));
-    assert_eq!(printed.len(), 2);
+    assert_eq!(printed.len(), 3);
     for crd in printed {
         let own = find(&rendered, "CustomResourceDefinition", crd["metadata"]["name"].as_str().unwrap());
         assert!(own["spec"] == crd["spec"], "{} has drifted: run scripts/sync-crds.sh", crd["metadata"]["name"]);
@@ -40,7 +40,7 @@ async fn the_sync_script_writes_the_committed_crds() {
     let mut command = Command::new(repository().join("scripts/sync-crds.sh"));
     command.env("WAYSTATION_BIN", waystation()).arg(folder.path());
     output(command).await.success();
-    for name in ["destinations.yaml", "dispatchsettings.yaml"] {
+    for name in ["destinations.yaml", "dispatchsettings.yaml", "logins.yaml"] {
         let committed = fs::read(chart().join("files/crds").join(name)).unwrap();
         assert!(
             fs::read(folder.path().join(name)).unwrap() == committed,
@@ -61,7 +61,8 @@ fn the_image_build_sees_every_crate() {
     let ignored = fs::read_to_string(repository().join(".dockerignore")).unwrap();
     let members = workspace.lines().find(|line| line.starts_with("members")).unwrap();
     for member in members.split('"').skip(1).step_by(2) {
-        assert!(ignored.lines().any(|line| line == format!("!{member}")), "add !{member} to .dockerignore");
+        let folder = member.trim_end_matches("/*");
+        assert!(ignored.lines().any(|line| line == format!("!{folder}")), "add !{folder} to .dockerignore");
     }
 }
 

@@ -5,10 +5,12 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use waystation_e2e::{Kubernetes, Namespace, Receiver, assert_mentions, documented, from_yaml, merge, output};
-use waystation_e2e::{output_with_input, settings, tool};
+use waystation_e2e::{
+    Kubernetes, Namespace, Receiver, assert_mentions, documented, from_yaml, merge, output, output_with_input,
+    settings, tool,
+};
 
-use crate::helm::{chart, render};
+use crate::helm::{Release, chart, find, items, render};
 
 const PATCH: &str = "files/argocd/argocd-cm.yaml";
 
@@ -67,7 +69,7 @@ async fn the_health_checks_follow_what_the_operator_reports() {
     let faulty = [
         receiver.destination("invalid", json!({"include": [{"cel": "1 +"}]})),
         receiver.destination("locked", no_secret),
-        settings(json!({"tenants": [{"namespace": "team", "senders": ["nobody"]}]})),
+        settings(json!({"tenants": [{"namespace": "team", "senders": ["nobody"], "whenFull": "Drop"}]})),
     ];
     namespace.apply(&faulty).await.success();
     namespace.delete("offline").await;
@@ -102,4 +104,41 @@ async fn the_documented_values_render_and_the_package_has_its_readme() {
     let mut show = Command::new(tool("helm"));
     show.args(["show", "readme"]).arg(archive);
     assert_mentions(&output(show).await.success().stdout, &["helm install", PATCH]);
+}
+
+/// Whether all that is `wanted` is `stored`. The API server may add defaults.
+fn is_kept(wanted: &Value, stored: &Value) -> bool {
+    match (wanted, stored) {
+        (Value::Object(wanted), Value::Object(_)) => wanted.iter().all(|(name, value)| is_kept(value, &stored[name])),
+        (Value::Array(wanted), Value::Array(stored)) => {
+            wanted.len() == stored.len() && wanted.iter().zip(stored).all(|(one, other)| is_kept(one, other))
+        }
+        _ => wanted == stored,
+    }
+}
+
+#[tokio::test]
+async fn volumes_are_stored_as_they_are_rendered() {
+    let release = Release::beside_others().await;
+    let manifests = release.template(&chart(), json!({})).await;
+    release.kubernetes.kubectl_with_input(&["apply", "-f", "-"], &manifests).await.success();
+
+    let rendered = from_yaml(&manifests);
+    let workloads = release.get("deployments,statefulsets").await;
+    assert_eq!(items(&workloads["items"]).len(), 4);
+    for stored in items(&workloads["items"]) {
+        let name = stored["metadata"]["name"].as_str().unwrap();
+        let wanted = find(&rendered, stored["kind"].as_str().unwrap(), name);
+        let [wanted, stored] = [wanted, stored].map(|workload| &workload["spec"]["template"]["spec"]["volumes"]);
+        assert!(is_kept(wanted, stored), "{name} has {stored} in place of {wanted}");
+    }
+}
+
+#[tokio::test]
+async fn argo_cd_may_neither_prune_nor_delete_the_crds() {
+    let objects = render(json!({})).await;
+    for name in ["destinations.waystation.dev", "dispatchsettings.waystation.dev", "logins.waystation.dev"] {
+        let annotations = &find(&objects, "CustomResourceDefinition", name)["metadata"]["annotations"];
+        assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
+    }
 }

@@ -32,7 +32,7 @@ async fn wait_for_guard(release: &Release, other_nodes: u32) {
 }
 
 #[tokio::test]
-async fn a_hub_from_the_first_release_upgrades_and_then_cannot_change_between_one_node_and_three() {
+async fn a_hub_from_the_last_release_upgrades_and_then_cannot_change_between_one_node_and_three() {
     for (nodes, other_nodes) in [(1, 3), (3, 1)] {
         let release = Release::beside_others().await;
         apply(&release, &released_chart(), nodes, &[]).await.success();

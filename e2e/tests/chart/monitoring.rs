@@ -7,8 +7,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use waystation_e2e::{Hub, Process, Receiver, Reply, destination, eventually, free_address, from_yaml, http_client};
-use waystation_e2e::{output, repository, settings, to_yaml, tool};
+use waystation_e2e::{
+    Hub, Process, Receiver, Reply, destination, eventually, free_address, from_yaml, http_client, output, repository,
+    settings, to_yaml, tool,
+};
 
 use crate::helm::{chart, find, items, render};
 
@@ -37,7 +39,7 @@ async fn the_rule_tests_pass() {
 
 #[test]
 fn every_alert_has_a_runbook_entry_and_a_test_in_which_it_fires() {
-    let runbook = fs::read_to_string(repository().join("docs/monitoring.md")).unwrap();
+    let runbook = fs::read_to_string(repository().join("docs/reference/alerts.md")).unwrap();
     let tests = &from_yaml(&read("tests/alerts.yaml"))[0];
     let checks = || items(&tests["tests"]).iter().flat_map(|test| items(&test["alert_rule_test"]));
     for rule in rules(&from_yaml(&read("files/alerts.yaml"))[0]) {
@@ -176,20 +178,21 @@ async fn a_working_hub_fills_every_panel_and_its_troubles_raise_the_alerts() {
         ("MessagesDropped", "lossy"),
         ("KeyBlocked", "ledger"),
         ("DestinationRejecting", "picky"),
+        ("MessagesRetrying", "ledger"),
         ("FilterFailing", "mistyped"),
     ];
     for (name, destination) in raised {
         prometheus.wait_for(&alert(name, destination)).await;
     }
     prometheus.wait_for(r#"absent(ALERTS{destination="Billing EU"})"#).await;
-    prometheus.wait_for(r#"waystation_filter_errors_total{destination="keyless"} > 0"#).await;
+    prometheus.wait_for(r#"absent(waystation_filter_errors_total{destination="keyless"} > 0)"#).await;
     prometheus.has_data(r#"absent(ALERTS{destination="keyless"})"#).await.unwrap();
 
     let exposed = hub.metrics().await.text;
-    let reference = fs::read_to_string(repository().join("docs/monitoring.md")).unwrap();
+    let reference = fs::read_to_string(repository().join("docs/reference/metrics.md")).unwrap();
     let declared: String = exposed.lines().filter(|line| line.starts_with("# TYPE")).collect::<Vec<_>>().join("\n");
     for name in metric_names(&declared) {
-        assert!(reference.contains(&format!("`{name}`")), "{name} is missing from docs/monitoring.md");
+        assert!(reference.contains(&format!("`{name}`")), "{name} is missing from docs/reference/metrics.md");
     }
 
     hub.dispatchers[0].stop().await;

@@ -22,6 +22,10 @@ pub struct Pod {
 pub struct Running {
     pub process: Process,
     pub ingest_address: SocketAddr,
+    /// Where an operator serves the admin API on loopback.
+    pub admin_address: SocketAddr,
+    /// Where it serves those who sign in.
+    pub sign_in_address: SocketAddr,
     _pod: Pod,
 }
 
@@ -70,12 +74,12 @@ impl Pod {
     /// Starts a Deployment's service on loopback ports, and waits for its readiness probe.
     pub async fn start(release: &Release, component: &str) -> Running {
         let pod = Self::of(release, &release.get(&format!("deployment/waystation-{component}")).await).await;
-        let ingest_address = free_address();
-        let metrics_address = free_address();
+        let [ingest_address, metrics_address, admin_address, sign_in_address] = [(); 4].map(|()| free_address());
         let mut command = pod.command(release, "containers").await;
         command.env("WAYSTATION_LISTEN", ingest_address.to_string());
         command.env("WAYSTATION_METRICS_LISTEN", metrics_address.to_string());
-        command.env("WAYSTATION_ADMIN_LISTEN", free_address().to_string());
+        command.env("WAYSTATION_ADMIN_LISTEN", admin_address.to_string());
+        command.env("WAYSTATION_SIGN_IN_LISTEN", sign_in_address.to_string());
         let mut process = Process::spawn(component, command);
 
         let probe = text(&pod.spec["containers"][0]["readinessProbe"]["httpGet"]["path"]);
@@ -86,7 +90,7 @@ impl Pod {
             client.get(&url).send().await?.error_for_status()
         })
         .await;
-        Running { process, ingest_address, _pod: pod }
+        Running { process, ingest_address, admin_address, sign_in_address, _pod: pod }
     }
 }
 

@@ -45,7 +45,7 @@ async fn an_upgrade_after_kubectl_scale_puts_the_values_back_in_charge() {
     let scale = ["scale", "deployment/waystation-dispatcher", "--replicas=7", "-n", &release.namespace];
     release.kubernetes.kubectl(&scale).await.success();
 
-    let mut script = documented("upgrade.md", "--force-conflicts");
+    let mut script = documented("install.md", "--force-conflicts");
     if release.helm(&["version", "--short"]).await.success().stdout.starts_with("v3.") {
         script = script.replace("--force-conflicts", "");
     } else {
@@ -57,20 +57,20 @@ async fn an_upgrade_after_kubectl_scale_puts_the_values_back_in_charge() {
 }
 
 #[tokio::test]
-async fn the_first_releases_chart_upgrades_with_its_own_values_and_rolls_back() {
+async fn the_last_releases_chart_upgrades_with_its_own_values_and_rolls_back() {
     for nodes in [1, 3] {
         let release = Release::beside_others().await;
         let values = json!({"nats": {"replicas": nodes}, "image": {"tag": 20_260_101}, "settings": {"loopLimit": 3}});
         release.apply_chart(&released_chart(), values).await.success();
-        let policy = format!("validatingadmissionpolicy/waystation-nats.{}.waystation.dev", release.namespace);
+        let policy = "networkpolicy/waystation-nats";
 
         // With this flag, Helm leaves out every value that is new in the chart.
         release.helm(&["upgrade", "waystation", chart().to_str().unwrap(), "--reuse-values"]).await.success();
         let operator = release.get("deployment/waystation-operator").await;
         assert_eq!(operator["spec"]["template"]["spec"]["containers"][0]["image"], "waystation:20260101");
-        assert!(release.get(&policy).await.is_object());
+        assert!(release.get(policy).await.is_object());
 
         release.helm(&["rollback", "waystation"]).await.success();
-        assert_eq!(release.get(&policy).await, Value::Null);
+        assert_eq!(release.get(policy).await, Value::Null);
     }
 }

@@ -23,6 +23,7 @@ async fn bad_values_fail_with_the_fix() {
         (json!({"nats": {"replicas": 2}}), "set nats.replicas to 1, or to 3"),
         (json!({"nats": {"replicas": 1, "streamReplicas": 3}}), "lower nats.streamReplicas to 1"),
         (json!({"nats": {"storage": {"size": "1Gi"}}}), "raise nats.storage.size"),
+        (json!({"nats": {"image": {"tag": "2.14.2-alpine"}}}), "set nats.image.tag to 2.15 or later"),
         (json!({"nats": {"maxPayload": "65Mi"}}), "lower nats.maxPayload"),
         (json!({"nats": {"auth": {"password": "short"}}}), "use 16 or more"),
         (json!({"nats": {"auth": {"password": "0123456789abcdef", "existingSecret": "s"}}}), "only one of"),
@@ -223,4 +224,12 @@ async fn ingest_can_be_fitted_to_the_proxy_in_front() {
     let container = &find(&objects, "Deployment", "waystation-ingest")["spec"]["template"]["spec"]["containers"][0];
     assert!(items(&container["args"]).contains(&json!("--idle-timeout=620s")));
     assert_eq!(find(&objects, "Service", "waystation-ingest")["spec"]["ports"][0]["appProtocol"], "kubernetes.io/h2c");
+}
+
+#[tokio::test]
+async fn the_operator_has_the_allocator_settings_that_its_memory_is_measured_with() {
+    let objects = render(json!({})).await;
+    for (name, value) in waystation_e2e::EAGER_ALLOCATOR {
+        assert_eq!(variable(&objects, "operator", name), value);
+    }
 }

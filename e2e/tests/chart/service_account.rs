@@ -1,7 +1,9 @@
 //! The binary with the chart's arguments, variables and permissions.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Kubernetes, Nats, NatsOptions, Receiver, Sender, destination, from_yaml, output, settings};
+use waystation_e2e::{
+    Kubernetes, Nats, NatsOptions, Receiver, Sender, destination, from_yaml, output, settings, tenant,
+};
 
 use crate::helm::{Release, find, items};
 use crate::pod::{Pod, secret_entry};
@@ -26,7 +28,7 @@ async fn the_hub_works_under_the_charts_accounts_on_an_external_nats_with_tls() 
     let values = json!({
         "nats": {"enabled": false, "streamReplicas": 1, "external": external},
         "watchNamespaces": [team],
-        "settings": settings(json!({}))["spec"],
+        "settings": settings(json!({"tenants": [tenant("*", json!({}))]}))["spec"],
         "destinations": {"own": {"url": receiver.url(), "suspend": true}},
     });
     release.apply(values).await.success();
@@ -59,6 +61,16 @@ async fn the_hub_works_under_the_charts_accounts_on_an_external_nats_with_tls() 
     assert_eq!(release.get("deployment/waystation-operator").await["spec"]["replicas"], 0);
     for (namespace, resource) in [(namespace, "destination/own"), (&team, "destination/theirs"), (&team, &binding)] {
         assert_eq!(finalizers(&kubernetes.get(namespace, resource).await), 0, "{resource}");
+    }
+    let resources =
+        [(namespace, "dispatchsettings/default"), (namespace, "destination/own"), (&team, "destination/theirs")];
+    for (namespace, resource) in resources {
+        let found = kubernetes.get(namespace, resource).await;
+        let ready = Kubernetes::condition(&found, "Ready");
+        assert_eq!(
+            json!([ready["status"], ready["reason"], found["status"]["state"]]),
+            json!(["False", "Uninstalled", null])
+        );
     }
     release.helm(&["uninstall", "waystation", "--no-hooks"]).await.success();
     assert_eq!(release.get("destination/own").await, Value::Null);
@@ -100,6 +112,10 @@ async fn the_accounts_can_do_no_more_than_their_work() {
         ("operator", "create", "pods", own, false),
         ("operator", "update", "leases/another", own, false),
         ("operator", "patch", "rolebindings/another", team.as_str(), false),
+        ("operator", "update", "logins", own, false),
+        ("operator", "list", "roles", "default", false),
+        ("unprivileged", "list", "logins", own, false),
+        ("unprivileged", "delete", "logins", own, false),
         ("uninstall", "get", "secrets", own, false),
         ("unprivileged", "list", "destinations", own, false),
     ];

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use waystation_e2e::{Kubernetes, Namespace, Nats, Output, Receiver, Sender, assert_mentions, documented, from_yaml};
-use waystation_e2e::{merge, output_with_input, secret, settings, to_yaml};
+use waystation_e2e::{
+    Kubernetes, Namespace, Nats, Output, Receiver, Sender, assert_mentions, documented, from_yaml, merge, noise,
+    output_with_input, secret, settings, tenant, to_yaml,
+};
 
 use crate::helm::{Release, items};
 use crate::pod::Pod;
@@ -62,8 +64,8 @@ async fn a_tenant_cannot_read_refuse_crowd_out_or_impersonate_another() {
     let spec = json!({
         "ingest": {"senders": [sender("shop"), sender("payments")], "maxBodySize": "1Mi"},
         "tenants": [
-            {"namespace": "*", "senders": ["shop"], "storage": "24Mi", "destinations": 3},
-            {"namespace": victim.namespace.name},
+            tenant("*", json!({"senders": ["shop"], "storage": "24Mi", "destinations": 3})),
+            tenant(&victim.namespace.name, json!({})),
         ],
     });
     let values = json!({
@@ -109,7 +111,7 @@ async fn a_tenant_cannot_read_refuse_crowd_out_or_impersonate_another() {
     rogue.apply(rogues.destination("hoard", json!({"suspend": true})), "Ready").await;
     rogue.apply(rogues.destination("one-more", json!({})), "OverLimit").await;
     for _ in 0..40 {
-        post_as(&ingest, "shop", "x".repeat(MIB as usize)).await;
+        post_as(&ingest, "shop", noise(MIB as usize)).await;
     }
     victims.wait_for(43).await;
     let streams = nats.jetstream().await.streams().await;
@@ -125,14 +127,14 @@ async fn a_tenant_cannot_read_refuse_crowd_out_or_impersonate_another() {
 async fn the_notes_warn_of_each_watched_namespace_that_no_tenant_covers() {
     let release = Release::beside_others().await;
     let covered = release.kubernetes.namespace().await;
-    let trusted = release.kubernetes.namespace().await;
-    let example = from_yaml(&documented("tenants.md", "watchNamespaces:")).remove(0);
+    let uncovered = release.kubernetes.namespace().await;
+    let example = from_yaml(&documented("secure.md", "watchNamespaces:")).remove(0);
     let mut tenants = items(&example["settings"]["tenants"])[..1].to_vec();
     tenants[0]["namespace"] = json!(covered);
-    let values = json!({"watchNamespaces": [covered, trusted, release.namespace], "settings": {"tenants": tenants}});
+    let values = json!({"watchNamespaces": [covered, uncovered, release.namespace], "settings": {"tenants": tenants}});
 
     let notes = release.apply(merge(example, values)).await.success().stdout;
     let warning = notes.split("\n\n").find(|paragraph| paragraph.starts_with("WARNING")).unwrap();
-    assert_mentions(warning, &[&trusted, "settings.tenants"]);
+    assert_mentions(warning, &[&uncovered, "settings.tenants"]);
     assert!(!warning.contains(&covered) && !warning.contains(&release.namespace), "{warning}");
 }

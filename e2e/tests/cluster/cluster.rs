@@ -12,36 +12,37 @@ use waystation_e2e::{Output, cli, eventually_within, output_with_input, to_yaml,
 /// How long a wait may take. It is long, because pods may have images to pull and volumes to wait for.
 pub const LIMIT: Duration = Duration::from_secs(180);
 const PREFIX: &str = "waystation-test-";
-const CRDS: [&str; 2] = ["crd/destinations.waystation.dev", "crd/dispatchsettings.waystation.dev"];
+const CRDS: [&str; 3] =
+    ["crd/destinations.waystation.dev", "crd/dispatchsettings.waystation.dev", "crd/logins.waystation.dev"];
 
-static TURN: RwLock<()> = RwLock::const_new(());
+static CRD_LOCK: RwLock<()> = RwLock::const_new(());
 
 /// A test's right to the CRDs, of which a cluster has one set.
-pub enum Turn {
+pub enum CrdLock {
     Shared { _guard: RwLockReadGuard<'static, ()> },
     Alone { _guard: RwLockWriteGuard<'static, ()> },
 }
 
-impl Turn {
+impl CrdLock {
     /// The CRDs are installed, and other tests may be running.
     pub async fn shared() -> Self {
         static INSTALLING: Mutex<()> = Mutex::const_new(());
-        let turn = Self::Shared { _guard: TURN.read().await };
+        let lock = Self::Shared { _guard: CRD_LOCK.read().await };
         let _installing = INSTALLING.lock().await;
         refuse_a_cluster_in_use().await;
         let crds = cli(["crds"]).await.success().stdout;
         run("kubectl", &["apply", "--server-side", "--force-conflicts", "-f", "-"], &crds).await.success();
         let served = async || kubectl(&["get", "destinations,dispatchsettings"]).await.succeeded();
         eventually_within(LIMIT, "the CRDs are served", served).await;
-        turn
+        lock
     }
 
     /// The CRDs are absent, and no other test is running.
     pub async fn alone() -> Self {
-        let turn = Self::Alone { _guard: TURN.write().await };
+        let lock = Self::Alone { _guard: CRD_LOCK.write().await };
         refuse_a_cluster_in_use().await;
-        kubectl(&["delete", "--ignore-not-found", "--timeout=60s", CRDS[0], CRDS[1]]).await.success();
-        turn
+        kubectl(&["delete", "--ignore-not-found", "--timeout=60s", CRDS[0], CRDS[1], CRDS[2]]).await.success();
+        lock
     }
 }
 

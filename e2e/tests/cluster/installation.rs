@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use waystation_e2e::{Kubernetes, Output, Receiver, Sender, eventually, free_address, merge, output, repository};
-use waystation_e2e::{settings, waystation};
+use waystation_e2e::{
+    Kubernetes, Output, Receiver, Sender, eventually, free_address, merge, output, repository, settings, waystation,
+};
 
-use crate::cluster::{Namespace, Turn, command, items, node_address, own_address, run};
+use crate::cluster::{CrdLock, Namespace, command, items, node_address, own_address, run};
 
 pub fn chart() -> PathBuf {
     repository().join("charts/waystation")
@@ -18,30 +19,37 @@ pub fn chart() -> PathBuf {
 /// The release `waystation` in a namespace of its own.
 pub struct Installation {
     pub namespace: Namespace,
-    turn: Turn,
+    lock: CrdLock,
 }
 
 impl Installation {
     /// Creates the namespace, and installs nothing yet.
-    pub async fn prepare(turn: Turn) -> Self {
-        Self { namespace: Namespace::create().await, turn }
+    pub async fn prepare(lock: CrdLock) -> Self {
+        Self { namespace: Namespace::create().await, lock }
     }
 
-    /// Installs the chart beside other tests' hubs.
+    /// Installs the chart from its package, beside other tests' hubs.
     pub async fn start(values: Value) -> Self {
-        let hub = Self::prepare(Turn::shared().await).await;
-        hub.apply(&chart(), values).await;
+        let hub = Self::prepare(CrdLock::shared().await).await;
+        let folder = tempfile::tempdir().unwrap();
+        run("helm", &["package", chart().to_str().unwrap(), "-d", folder.path().to_str().unwrap()], "").await.success();
+        let package = folder.path().read_dir().unwrap().next().expect("a package").unwrap().path();
+        hub.apply(&package, values).await;
         hub
     }
 
-    /// Installs or upgrades the release, and waits for its pods. Queues and resource requests are small unless `values`
-    /// say otherwise.
+    /// Installs or upgrades the release, and waits for its pods. Resource requests are small unless `values` say
+    /// otherwise, and so are the queues unless `values` have settings.
     pub async fn apply(&self, chart: &Path, values: Value) {
         let small = json!({"resources": {"requests": {"cpu": "10m", "memory": "32Mi"}}});
+        let small_queues = settings(json!({"offlineRetry": "1s"}));
+        // The tests post through a NodePort, which takes nothing until a sender is listed.
+        let anyone = json!({"name": "anyone", "scheme": "None", "path": "/"});
+        let open = json!({"endpointQueueSize": "32Mi", "ingest": {"senders": [anyone]}});
         let base = json!({
-            "crds": {"install": matches!(self.turn, Turn::Alone { .. })},
+            "crds": {"install": matches!(self.lock, CrdLock::Alone { .. })},
             "image": image("WAYSTATION_TEST_IMAGE").expect("set WAYSTATION_TEST_IMAGE to NAME:TAG"),
-            "settings": settings(json!({"offlineRetry": "1s"}))["spec"],
+            "settings": merge(open, values.get("settings").unwrap_or(&small_queues["spec"]).clone()),
             "operator": small,
             "ingest": merge(small.clone(), json!({"service": {"type": "NodePort"}})),
             "dispatcher": small,
@@ -110,11 +118,14 @@ impl Drop for Installation {
         }
         let _ = command("helm").args(["uninstall", "waystation", "-n", namespace, "--timeout=90s"]).output();
         // These cluster-wide objects are left when a test has deleted the namespace, and the release's record with it.
-        let roles =
-            ["", ":view", ":edit"].map(|suffix| format!("clusterrole/waystation:{namespace}:waystation{suffix}"));
-        let guard = ["policy", "policybinding"]
-            .map(|kind| format!("validatingadmission{kind}/waystation-nats.{namespace}.waystation.dev"));
-        let _ = command("kubectl").args(["delete", "--ignore-not-found"]).args(roles).args(guard).output();
+        let roles = ["", ":view", ":edit", ":sign-in"]
+            .map(|suffix| format!("clusterrole/waystation:{namespace}:waystation{suffix}"));
+        let binding = format!("clusterrolebinding/waystation:{namespace}:waystation:sign-in");
+        let policies = ["nats", "logins"].into_iter().flat_map(|name| {
+            ["policy", "policybinding"]
+                .map(|kind| format!("validatingadmission{kind}/waystation-{name}.{namespace}.waystation.dev"))
+        });
+        let _ = command("kubectl").args(["delete", "--ignore-not-found", &binding]).args(roles).args(policies).output();
     }
 }
 
@@ -136,7 +147,8 @@ pub async fn receiver(namespace: &Namespace) -> Receiver {
         "apiVersion": "v1",
         "kind": "Service",
         "metadata": {"name": "receiver"},
-        "spec": {"ports": [{"name": "http", "port": 80}]},
+        // A tenant may use only a Service that has a selector. This one selects no pod.
+        "spec": {"selector": {"app": "receiver"}, "ports": [{"name": "http", "port": 80}]},
     });
     let endpoints = json!({
         "apiVersion": "discovery.k8s.io/v1",

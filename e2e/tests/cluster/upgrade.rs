@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use waystation_e2e::{Kubernetes, from_yaml, merge, output, to_yaml};
 
-use crate::cluster::{Turn, items, kubectl};
+use crate::cluster::{CrdLock, items, kubectl};
 use crate::installation::{Installation, chart, one_nats_node, receiver, subscribe, subscriber};
 
 /// Copies the chart, and takes the field `headers` out of the Destination CRD.
@@ -26,7 +26,7 @@ async fn older_chart() -> TempDir {
 
 #[tokio::test]
 async fn one_install_delivers_and_an_upgrade_with_a_new_field_rolls_back_without_loss() {
-    let hub = Installation::prepare(Turn::alone().await).await;
+    let hub = Installation::prepare(CrdLock::alone().await).await;
     let namespace = &hub.namespace;
     let receiver = receiver(namespace).await;
     let values = merge(one_nats_node(), json!({"destinations": {"from-values": subscriber(json!({}))}}));

@@ -65,8 +65,12 @@ async fn a_read_only_console_offers_and_serves_no_action() {
     browser.click("billing").await;
     browser.wait_for("/orders").await;
     assert_mentions(&browser.text().await, &["Read-only", "Suspended"]);
+    browser.set_width(360).await;
+    assert_eq!(browser.run("return document.documentElement.scrollWidth <= innerWidth").await, true);
     assert_eq!(
-        browser.run("return document.querySelectorAll('form[method=post], [href^=\"/resend\"]').length").await,
+        browser
+            .run("return document.querySelectorAll('form[method=post], [formaction], [href^=\"/resend\"]').length")
+            .await,
         0
     );
     let purge = "const body = new URLSearchParams('kind=purge&destination=billing&queue=queue');

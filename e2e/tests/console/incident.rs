@@ -1,4 +1,4 @@
-//! Finding what is wrong and mending it, by clicking.
+//! Finding what is wrong and fixing it, by clicking.
 
 use fantoccini::Locator;
 use serde_json::json;
@@ -17,7 +17,7 @@ const SECOND_CLICK_SUBMITS: &str =
     return import('/console.js').then(() => document.getElementById('confirm').dispatchEvent(click));";
 
 #[tokio::test]
-async fn an_incident_leads_from_the_overview_to_a_mended_destination() {
+async fn an_incident_leads_from_the_overview_to_a_fixed_destination() {
     let billing = Receiver::answering(|_| Reply::status(422).body("no such account")).await;
     let hub = Hub::run(&[billing.destination("billing", json!({"errorGiveup": 0}))]).await;
     let browser = browse(&hub.operators[0]).await;
@@ -28,6 +28,7 @@ async fn an_incident_leads_from_the_overview_to_a_mended_destination() {
     browser.wait_for("It has 2 dead letters.").await;
     browser.click("See the dead letters").await;
     browser.wait_for("2 rejected").await;
+    browser.wait_for("The receiver rejected a message").await;
     assert_mentions(
         &browser.text().await,
         &["The receiver rejected a message", "422 no such account", "Every message"],
@@ -40,7 +41,7 @@ async fn an_incident_leads_from_the_overview_to_a_mended_destination() {
         &browser.text().await,
         &["Rejected", "422 no such account", "{\n  \"order\": 1\n}", "application/json"],
     );
-    let download = "return fetch(document.querySelector('a[download]').href).then((answer) => answer.text())";
+    let download = "return fetch(document.querySelector('#download').href).then((answer) => answer.text())";
     assert_eq!(browser.run(download).await, r#"{"order":1}"#);
 
     billing.answer_status(200);
@@ -77,6 +78,7 @@ async fn a_search_leads_to_a_resend_which_a_double_click_makes_once() {
     assert!(!browser.text().await.contains("order=1"));
 
     browser.click("Resend these").await;
+    browser.wait_for("Resend from history").await;
     browser.fill("since", "10:00\n").await;
     browser.wait_for("\"10:00\" is not a time").await;
     browser.client.back().await.unwrap();
@@ -136,7 +138,7 @@ async fn with_history_off_messages_are_still_shown_cancelled_retried_and_purged(
 }
 
 #[tokio::test]
-async fn a_purge_is_not_confirmed_by_a_double_click_and_asks_again_if_its_queue_has_grown() {
+async fn a_purge_is_not_confirmed_by_a_double_click_and_deletes_only_what_it_has_counted() {
     let billing = Receiver::start().await;
     let hub = Hub::run(&[billing.destination("billing", json!({"suspend": true}))]).await;
     post_order(&hub, 1).await;
@@ -148,10 +150,6 @@ async fn a_purge_is_not_confirmed_by_a_double_click_and_asks_again_if_its_queue_
 
     post_order(&hub, 2).await;
     browser.click("Delete 1 queued message").await;
-    browser.wait_for("The queue has grown by 1 message since the count.").await;
-    assert_eq!(hub.destination("billing").await["queued"], 2);
-
-    browser.click("Delete 2 queued messages").await;
-    browser.wait_for("Deleted 2 queued messages of billing").await;
-    hub.wait_for_queues("billing", [0, 0, 0]).await;
+    browser.wait_for("Deleted 1 queued message of billing").await;
+    hub.wait_for_queues("billing", [1, 0, 0]).await;
 }

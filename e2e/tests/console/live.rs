@@ -13,7 +13,7 @@ const SELECT_AND_SCROLL: &str = "window.link = document.querySelector('tbody tr:
     return [link.textContent, Math.round(link.getBoundingClientRect().top)];";
 const SELECTION_AND_POSITION: &str = "return [getSelection().toString(), Math.round(link.getBoundingClientRect().top)]";
 /// The ids of the messages that are ticked.
-const TICKED: &str = "return [...document.querySelectorAll('input:checked')].map((box) => box.value.split('@')[0])";
+const TICKED: &str = "return [...document.querySelectorAll('input:checked')].map((box) => box.value.split(' ')[0])";
 
 #[tokio::test]
 async fn the_tail_keeps_typing_selection_and_scroll_and_outlasts_the_operator() {
@@ -30,6 +30,9 @@ async fn the_tail_keeps_typing_selection_and_scroll_and_outlasts_the_operator() 
     let typing = browser.run("return [document.activeElement.name, document.activeElement.value]").await;
     assert_eq!(typing, json!(["path", "/half-typed"]));
 
+    // A search that runs out of time lists only the newest messages.
+    let rows = "return document.querySelectorAll('tbody tr').length";
+    eventually("every message is listed", async || browser.run(rows).await.as_u64() >= Some(40)).await;
     let before = browser.run(SELECT_AND_SCROLL).await;
     let newest = post_order(&hub, 2).await;
     browser.wait_for(&newest).await;

@@ -6,4 +6,8 @@ mod command;
 mod incident;
 mod live;
 mod markup;
+mod receivers;
+mod restarts;
 mod support;
+mod tickets;
+mod truth;

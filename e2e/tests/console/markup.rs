@@ -49,6 +49,8 @@ async fn markup_in_a_body_a_header_a_path_an_id_or_an_answer_stays_text_on_every
     browser.click("Messages").await;
     assert_inert(&browser, &[&id, path, &field]).await;
     browser.fill("destination", &format!("{id}\n")).await;
+    // Only the page that Enter leads to has this link.
+    browser.wait_for("Clear").await;
     browser.click("Resend these").await;
     assert_inert(&browser, &["Resend from history"]).await;
 
@@ -75,7 +77,7 @@ async fn a_binary_or_huge_body_is_shown_in_part_and_downloaded_whole() {
     let huge = hub.sender().post_with(&[("content-type", "text/html")], "<mark>".repeat(100_000)).await.id();
     wait_for_history(&hub, "delivered", 2).await;
     let browser = browse(&hub.operators[0]).await;
-    let download = "return fetch(document.querySelector('a[download]').href).then(async (answer) =>
+    let download = "return fetch(document.querySelector('#download').href).then(async (answer) =>
         [answer.headers.get('content-type'), answer.headers.get('content-disposition'), (await answer.blob()).size])";
 
     for (id, shown, size) in [(binary, "ff ff ff", 1000), (huge, "Only the start is shown", 600_000)] {

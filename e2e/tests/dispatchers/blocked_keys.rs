@@ -1,7 +1,7 @@
 //! A rejected message blocks its own key and no other.
 
-use serde_json::json;
-use waystation_e2e::{Hub, Receiver, Reply, eventually, settings, throughout};
+use serde_json::{Value, json};
+use waystation_e2e::{Hub, Receiver, Reply, eventually, noise, settings, throughout};
 
 use crate::keyed::{Repeats, assert_in_order, message, messages, numbers_seen, ordered, post_in_order};
 use crate::support::{A_WHILE, Stored, owner};
@@ -74,8 +74,10 @@ async fn by_default_a_message_past_its_give_up_time_is_retried_until_it_succeeds
 
     receiver.wait_for(15).await;
     wait_for_blocked_keys(&hub, 1).await;
-    let status = hub.destination("ledger").await;
-    assert!(status["deadLetters"] == 0 && status["message"].as_str().unwrap().contains("cancelled"), "{status}");
+    // The count is read live, and the message comes from the operator's last pass.
+    let says_what_helps = |status: &Value| status["message"].to_string().contains("cancelled");
+    let status = hub.wait_for("ledger", "says what frees the key", says_what_helps).await;
+    assert_eq!(status["deadLetters"], 0, "{status}");
 
     receiver.answer_status(200);
     receiver.wait_for_bodies(messages("stuck", 0..5)).await;
@@ -107,7 +109,7 @@ async fn a_blocked_key_that_fills_the_retry_queue_keeps_its_messages_and_their_o
     let spec = json!({"errorRetry": "500ms", "storage": {"retry": "1Mi"}});
     let hub = Hub::run(&[ordered("ledger", &receiver, spec)]).await;
     post_in_order(hub.sender(), "stuck", 0..1).await;
-    let padding = "x".repeat(16 * 1024);
+    let padding = noise(16 * 1024);
     for body in messages("stuck", 1..200) {
         hub.sender().post_with(&[("X-Padding", &padding)], body).await.accepted();
     }

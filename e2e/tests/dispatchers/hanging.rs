@@ -10,7 +10,7 @@ use crate::keyed::{Load, Repeats, assert_in_order, message, ordered};
 use crate::support::{A_WHILE, owner, restarts};
 
 /// The longest pause that a wind-down may cause.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const MAX_PAUSE: Duration = Duration::from_secs(10);
 const HANDLERS: usize = 4;
 
 /// Starts a receiver that answers at once, except that the message with the key `hangs` waits for the gate.
@@ -38,8 +38,7 @@ async fn assert_delivery_goes_on(receivers: &[&Receiver]) {
     throughout(A_WHILE, "the request hangs", async || receivers.iter().all(|receiver| receiver.in_flight() > 0)).await;
     for receiver in receivers {
         let before = receiver.successes();
-        eventually_within(LONGEST_PAUSE - A_WHILE, "delivery goes on", async || receiver.successes() > before + 5)
-            .await;
+        eventually_within(MAX_PAUSE - A_WHILE, "delivery goes on", async || receiver.successes() > before + 5).await;
     }
 }
 

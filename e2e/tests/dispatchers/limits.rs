@@ -7,7 +7,7 @@ use serde_json::json;
 use waystation_e2e::{Hub, PATIENCE, Received, Receiver, Reply, eventually, eventually_within};
 
 use crate::keyed::Load;
-use crate::support::{gaps, millis, post_numbers, to};
+use crate::support::{assert_spaced, millis, post_numbers, to};
 
 const ANSWER_TIME: Duration = millis(300);
 
@@ -29,8 +29,8 @@ async fn a_revived_destination_gets_one_probe_a_ramp_and_its_limits_from_three_d
     hub.wait_for_state("billing", "Offline").await;
 
     receiver.clear();
-    let probes = receiver.wait_for(4).await;
-    assert!(gaps(&probes).iter().all(|gap| *gap > millis(700)), "{:?}", gaps(&probes));
+    let probes = receiver.wait_for(5).await;
+    assert_spaced(&probes, Duration::from_secs(1));
     assert_eq!(probes.iter().map(Received::id).collect::<BTreeSet<_>>().len(), probes.len());
 
     // Slow answers leave `handlers` as the limit that binds.

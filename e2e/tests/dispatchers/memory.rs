@@ -7,10 +7,10 @@ use waystation_e2e::{Hub, PATIENCE, Receiver, Reply, eventually, eventually_with
 use crate::support::{Stored, millis, to};
 
 const MIB: u64 = 1 << 20;
-const LARGEST: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 4 << 20;
 
 async fn post_largest(hub: &Hub, path: &str, count: usize) {
-    let body = Bytes::from(vec![b'x'; LARGEST]);
+    let body = Bytes::from(vec![b'x'; MAX_BODY_BYTES]);
     for _ in 0..count {
         eventually("the message is accepted", async || {
             hub.sender().post_to(path, &[], body.clone()).await.status == 202
@@ -74,4 +74,21 @@ async fn a_hanging_destination_cannot_take_the_memory_that_another_needs() {
 
     healthy.wait_for(5).await;
     assert!(hanging.peak_concurrency() <= 8, "{} bodies of 4 MiB were in flight", hanging.peak_concurrency());
+}
+
+#[tokio::test]
+async fn idle_destinations_keep_no_memory_from_one_that_needs_a_loan() {
+    let receiver = Receiver::start().await;
+    let at = |id: &str| to(id, &receiver, json!({"include": [{"cel": format!("path == '/{id}'")}]}));
+    let mut manifests = vec![at("first")];
+    let hub = Hub::builder().flags("dispatcher", &["--dispatch-memory=16Mi"]).start(&manifests).await;
+    // The first worker began its pull with a share that it no longer has.
+    for id in ["second", "third", "last"] {
+        manifests.push(at(id));
+        hub.apply(&manifests).await;
+    }
+
+    post_largest(&hub, "/last", 1).await;
+
+    receiver.wait_for(1).await;
 }

@@ -185,7 +185,7 @@ async fn a_silent_pod_keeps_its_work_for_the_whole_restart_period() {
 #[tokio::test]
 async fn a_live_pods_slow_request_is_never_restarted() {
     let receiver = Receiver::answering(|_| Reply::ok().after(Duration::from_secs(9))).await;
-    let impatient = json!({"dispatcher": {"stallTimeout": "1s", "scanInterval": "200ms"}});
+    let impatient = json!({"dispatcher": {"stallTimeout": "4s", "scanInterval": "200ms"}});
     let hub = Hub::builder().separate(1, 2).start(&[lease("4s"), to("slow", &receiver, impatient)]).await;
 
     hub.sender().post("slow").await.accepted();

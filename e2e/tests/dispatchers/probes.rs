@@ -1,11 +1,9 @@
 //! When an offline destination is probed. The schedule's simulation checks the exact intervals.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use waystation_e2e::{Hub, Receiver, Reply, throughout};
 
-use crate::support::{A_WHILE, gaps, millis, post_numbers, to};
+use crate::support::{A_WHILE, assert_spaced, millis, post_numbers, to};
 
 async fn offline_hub(spec: Value) -> (Hub, Receiver) {
     let receiver = Receiver::answering(|_| Reply::status(503)).await;
@@ -14,12 +12,6 @@ async fn offline_hub(spec: Value) -> (Hub, Receiver) {
     hub.wait_for_state("billing", "Offline").await;
     receiver.clear();
     (hub, receiver)
-}
-
-#[track_caller]
-fn assert_at_least(gaps: &[Duration], least: &[u64]) {
-    let kept = gaps.iter().zip(least).all(|(gap, least)| *gap >= millis(*least).mul_f64(0.8));
-    assert!(kept, "the waits were {gaps:?}, not at least {least:?} ms");
 }
 
 #[tokio::test]
@@ -33,7 +25,7 @@ async fn max_ping_interval_caps_the_wait_between_backoff_probes_and_follows_edit
 
     hub.apply(&[to("billing", &receiver, capped("700ms"))]).await;
 
-    assert_at_least(&gaps(&receiver.wait_for(4).await), &[700; 3]);
+    assert_spaced(&receiver.wait_for(6).await, millis(700));
     receiver.answer_status(200);
     hub.wait_for_state("billing", "Online").await;
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, PATIENCE, Receiver, eventually, settings};
+use waystation_e2e::{Hub, PATIENCE, Receiver, eventually, numbered_noise, settings};
 
 use crate::support::{claimed, claims_settle, post_numbers, restarts, to};
 
@@ -19,7 +19,7 @@ async fn claims_at_a_full_queue(tuning: Value, most: u64) {
     let receiver = Receiver::start().await;
     let tiny = to("billing", &receiver, json!({"suspend": true, "storage": {"queue": "12Ki"}}));
     let hub = Hub::separate(&[releasing(false, &json!({})), tiny.clone()]).await;
-    let body = |number| format!("{number:8192}");
+    let body = |number| numbered_noise(number, 8192);
     hub.sender().post_many(200, body).await;
 
     hub.apply(&[releasing(true, &tuning), tiny]).await;
@@ -48,7 +48,7 @@ async fn the_releaser_reads_held_messages_again_by_the_memory_queue_refresh_rate
         |queue: &str| to("billing", &receiver, json!({"suspend": queue == "12Ki", "storage": {"queue": queue}}));
     let tuning = json!({"memoryQueueRefreshRate": 1});
     let hub = Hub::separate(&[releasing(false, &tuning), billing("12Ki")]).await;
-    let body = |number: usize| format!("{number:8192}");
+    let body = |number: usize| numbered_noise(number, 8192);
     for number in 1..=6 {
         hub.sender().post(body(number)).await.accepted();
     }
@@ -73,7 +73,7 @@ async fn the_releaser_tries_a_full_queue_again_by_the_probe_settings() {
     let probing =
         |release| settings(json!({"dispatchFromEndpoint": release, "offlineRetry": "50ms", "dispatcher": tuning}));
     let mut hub = Hub::builder().separate(1, 0).start(&[probing(false), tiny.clone()]).await;
-    hub.sender().post_many(2, |number| format!("{number:8192}")).await;
+    hub.sender().post_many(2, |number| numbered_noise(number, 8192)).await;
     hub.apply(&[probing(true), tiny]).await;
 
     // With the operator gone, only the releaser asks how full the queue is. A worker's scans ask for its subjects.

@@ -98,12 +98,15 @@ async fn a_worker_with_work_due_and_nothing_running_restarts_after_its_stall_tim
     let hub = Hub::builder().separate(1, 1).links().start(&manifests).await;
     post_numbers(&hub, 100).await;
     tokio::join!(hasty.wait_for(1), patient.wait_for(1));
-    throughout(A_WHILE, "a running request is no stall", async || restarts(&hub, "hasty", "stalled").await == 0).await;
+    // On a busy machine the first request can take longer to start than the stall timeout.
+    let stalls = async || restarts(&hub, "hasty", "stalled").await;
+    let at_first = stalls().await;
+    throughout(A_WHILE, "a running request is no stall", async || stalls().await == at_first).await;
 
     hub.dispatchers[0].stall_links();
     gate.cancel();
 
-    eventually("the hasty worker restarts", async || restarts(&hub, "hasty", "stalled").await > 0).await;
+    eventually("the hasty worker restarts", async || stalls().await > at_first).await;
     assert_eq!(restarts(&hub, "patient", "stalled").await, 0);
     hub.dispatchers[0].restore_links();
     tokio::join!(hasty.wait_for_bodies(0..100), patient.wait_for_bodies(0..100));

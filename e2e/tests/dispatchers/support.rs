@@ -39,8 +39,21 @@ pub async fn restarts(hub: &Hub, id: &str, reason: &str) -> u64 {
 }
 
 /// The times between one request and the next.
-pub fn gaps(requests: &[Received]) -> Vec<Duration> {
+fn gaps(requests: &[Received]) -> Vec<Duration> {
     requests.windows(2).map(|pair| pair[1].at.saturating_duration_since(pair[0].at)).collect()
+}
+
+/// Asserts that these probes came at no more than one in each interval.
+///
+/// The interval counts from a probe's start, so one that arrives late seems close to the next. But the next starts only
+/// after that arrival, so every further probe adds a whole interval.
+#[track_caller]
+pub fn assert_spaced(probes: &[Received], interval: Duration) {
+    for (index, probe) in probes.iter().enumerate() {
+        for (waits, later) in (0_u32..).zip(&probes[index + 1..]) {
+            assert!(later.at >= probe.at + interval * waits, "the waits were {:?}, not {interval:?}", gaps(probes));
+        }
+    }
 }
 
 /// How many of a stream's messages have been handed to a worker and not acknowledged.

@@ -1,7 +1,7 @@
 //! History when pods stop, and when room runs out.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Nats, NatsOptions, Receiver, assert_mentions, eventually, settings};
+use waystation_e2e::{Hub, Nats, NatsOptions, Receiver, assert_mentions, eventually, noise, settings};
 
 use crate::support::{copy_in, forget, found, post_orders, resend, run, story, with_bodies};
 
@@ -81,7 +81,8 @@ async fn a_resend_that_cannot_be_recorded_is_counted_and_is_not_stored_twice() {
     for runs in 1..=2 {
         assert_mentions(&run(&hub, "resend billing --missing").await.failure().stderr, &["cannot record the resend"]);
         assert_eq!(jetstream.messages("billing", "queue").await, 3);
-        hub.wait_for_metric("history_unrecorded_total", &[], 3 * runs).await;
+        // Each message has one entry for its copy, and one for who asked.
+        hub.wait_for_metric("history_unrecorded_total", &[], 2 * 3 * runs).await;
     }
 }
 
@@ -121,7 +122,7 @@ async fn a_full_history_discards_its_oldest_entries_and_resend_says_so() {
     let hub = Hub::run(&[small, receiver.destination("billing", json!({}))]).await;
     let mut ids = Vec::new();
     for _ in 0..20 {
-        ids.push(hub.sender().post("x".repeat(30_000)).await.id());
+        ids.push(hub.sender().post(noise(30_000)).await.id());
     }
     hub.sender().post("x".repeat(70_000)).await.refused(413);
 

@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use serde_json::json;
-use waystation_e2e::{Hub, Process, Receiver, Signal, assert_mentions, eventually, merge, secret, waystation};
+use waystation_e2e::{
+    Hub, Process, Receiver, Signal, assert_mentions, eventually, merge, numbered_noise, secret, tenant, waystation,
+};
 
 use crate::support::{copy_in, order, post_orders, resend, run, story, with_bodies};
 
@@ -47,10 +49,28 @@ async fn resend_obeys_the_present_filter_and_counts_what_has_no_body() {
 }
 
 #[tokio::test]
+async fn a_backfill_counts_the_messages_on_which_the_filter_cannot_decide() {
+    let receiver = Receiver::start().await;
+    let before = [with_bodies(json!({})), receiver.destination("own", json!({"suspend": true}))];
+    let hub = Hub::run(&before).await;
+    for amount in [json!(500), json!("500"), json!(5)] {
+        hub.sender().post(json!({"amount": amount}).to_string()).await.accepted();
+    }
+    let large =
+        |id, durable| receiver.destination(id, json!({"durable": durable, "include": [{"cel": "body.amount > 100"}]}));
+    hub.apply(&[&before[..], &[large("kept", true), large("fleeting", false)]].concat()).await;
+
+    for id in ["kept", "fleeting"] {
+        let resent = run(&hub, &format!("resend {id} --missing -o json")).await;
+        assert_eq!(resent.json(), json!({"resent": 1, "unsearched": 1}), "{id}");
+    }
+}
+
+#[tokio::test]
 async fn a_tenant_is_never_sent_another_senders_messages() {
     let receiver = Receiver::start().await;
     let sender = |name: &str| json!({"name": name, "scheme": "Bearer", "secretRefs": [{"name": name, "key": "value"}]});
-    let tenants = json!([{"namespace": "team-a", "senders": ["shop"]}]);
+    let tenants = json!([tenant("team-a", json!({"senders": ["shop"]}))]);
     let settings = with_bodies(json!({"ingest": {"senders": [sender("shop"), sender("payroll")]}, "tenants": tenants}));
     let before = [settings, secret("shop", "shop-token"), secret("payroll", "payroll-token")];
     let hub = Hub::run(&[&before[..], &[receiver.destination("own", json!({"suspend": true}))]].concat()).await;
@@ -70,7 +90,7 @@ async fn a_tenant_is_never_sent_another_senders_messages() {
 async fn what_a_tenants_costly_filter_rejects_is_never_missing() {
     let receiver = Receiver::start().await;
     let before = [
-        with_bodies(json!({"tenants": [{"namespace": "team"}]})),
+        with_bodies(json!({"tenants": [tenant("team", json!({}))]})),
         receiver.destination("own", json!({"suspend": true})),
     ];
     let hub = Hub::run(&before).await;
@@ -97,7 +117,7 @@ async fn a_resend_leaves_half_the_queue_to_senders_and_can_be_resumed() {
     let billing =
         |more| receiver.destination("billing", merge(json!({"storage": {"queue": "256Ki"}, "ordering": {}}), more));
     let hub = Hub::run(&[with_bodies(json!({})), billing(json!({"exclude": [{"all": true}]}))]).await;
-    let body = |number: usize| format!("{number:04000}");
+    let body = |number: usize| numbered_noise(number, 4000);
     for number in 0..100 {
         hub.sender().post(body(number)).await.accepted();
     }

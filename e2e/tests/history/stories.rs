@@ -39,15 +39,17 @@ async fn a_story_says_why_a_message_did_not_go_somewhere() {
     let receiver = Receiver::answering(|_| Reply::status(500)).await;
     let hub = Hub::run(&[
         receiver.destination("strict", json!({"include": [{"cel": "int(body.n) > 1"}], "suspend": true})),
+        receiver.destination("lossy", json!({"include": [{"cel": "body.m > 1"}], "durable": false})),
         receiver.destination("once", json!({"include": [{"cel": "path == '/once'"}], "durable": false})),
     ])
     .await;
     let sender = hub.sender();
 
-    let failed = story(&hub, &sender.post(r#"{"n": "x"}"#).await.id()).await;
-    assert_eq!(failed["result"], "unmatched");
+    let failed = story(&hub, &sender.post(r#"{"m": "x"}"#).await.id()).await;
     assert_eq!(each(&failed["skipped"], "reason"), ["filter_failed"]);
-    assert_mentions(&failed["skipped"].to_string(), &["strict", "include[0].cel"]);
+    assert_mentions(&failed["skipped"].to_string(), &["lossy", "include[0].cel"]);
+    let lacking = story(&hub, &sender.post("{}").await.id()).await;
+    assert_eq!((&lacking["result"], &lacking["skipped"]), (&json!("unmatched"), &json!(null)));
     assert_eq!(story(&hub, &sender.post("").await.id()).await["result"], "empty");
     let once = sender.post_to("/once", &[], r#"{"n": 0}"#).await.id();
     assert_eq!(copy_in(&hub, &once, "once", "dropped").await["reason"], "not_durable");
@@ -75,9 +77,11 @@ async fn a_held_message_is_shown_as_held_and_then_as_released() {
     hub.write(&[with_bodies(json!({})), billing]).await;
 
     copy_in(&hub, id, "billing", "delivered").await;
-    let released = story(&hub, id).await;
+    let released = eventually("history has the release", async || {
+        Some(story(&hub, id).await).filter(|story| story["releasedAt"].is_string())
+    })
+    .await;
     assert_eq!(released["result"], "accepted");
-    assert!(released["releasedAt"].is_string());
     assert_eq!(found(&hub, "--field order=7 --destination BILLING").await, [id.as_str()]);
 }
 

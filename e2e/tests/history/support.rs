@@ -33,10 +33,12 @@ pub async fn story(hub: &Hub, id: &str) -> Value {
 /// Waits until a message's copy for a destination is in this state, and returns that copy.
 pub async fn copy_in(hub: &Hub, id: &str, destination: &str, state: &str) -> Value {
     eventually(&format!("{id} is {state} at {destination}"), async || {
-        let story = story(hub, id).await;
+        // The command fails for as long as no pod has written an entry of the message.
+        let printed = run(hub, &format!("history {id} -o json")).await;
+        let story: Value = serde_json::from_str(&printed.stdout).unwrap_or_default();
         let copies = story["destinations"].as_array().into_iter().flatten();
         let copy = copies.into_iter().find(|copy| copy["id"] == destination && copy["state"] == state).cloned();
-        copy.ok_or(story)
+        copy.ok_or_else(|| printed.text())
     })
     .await
 }

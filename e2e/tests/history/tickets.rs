@@ -12,7 +12,7 @@ async fn did_order_1234_reach_billing_and_what_did_billing_say() {
         Hub::run(&[with_bodies(json!({"history": {"bodies": false}})), billing.destination("billing", json!({}))])
             .await;
     let ids = post_orders(&hub, 1233..1236).await;
-    hub.wait_for_queues("billing", [0, 0, 0]).await;
+    copy_in(&hub, &ids[1], "billing", "delivered").await;
 
     let answer = run(&hub, "history --field order=1234 --destination billing").await.success();
 
@@ -61,5 +61,6 @@ async fn the_new_service_wants_yesterdays_events() {
     copy_in(&hub, &ids[5], "search", "delivered").await;
     assert_eq!(resend(&hub, "search --missing").await, 0);
     assert_eq!(search.delivered(), [6, 3, 4, 5].map(order));
+    hub.wait_for_queues("billing", [0, 0, 0]).await;
     assert_eq!(billing.count(), 7);
 }

@@ -47,6 +47,9 @@ async fn each_fault_in_a_destination_is_reported_with_its_file_resource_and_fiel
         (json!({"include": [{"applications": ["web"]}]}), "include[0]"),
         (json!({"exclude": [{"company": "acme"}, {"cel": "body."}]}), "exclude[1].cel"),
         (json!({"include": [{"cel": "bdy.type == 'x'"}]}), "include[0].cel"),
+        (json!({"include": [{"cel": "timestamp(body.at).getHours('Europe/Stokholm') > 8"}]}), "include[0].cel"),
+        (json!({"request": {"text": "${acceptedAt.getHours('CEST')}"}}), "request.text"),
+        (json!({"url": "http://receiver.example.internal/orders/${body.id}"}), "url"),
         (json!({"offlineStatuses": [200]}), "offlineStatuses"),
         (json!({"storage": {"queue": "lots"}}), "storage.queue"),
         (json!({"storage": {"whenFull": "Panic"}}), "storage.whenFull"),
@@ -119,6 +122,26 @@ async fn explain_names_the_destinations_and_the_rules_that_decide() {
 }
 
 #[tokio::test]
+async fn explain_gives_each_rules_text_and_result_for_a_curl_command() {
+    let include = json!([{"cel": "path == '/orders'"}, {"cel": "body.kind == 'order'"}, {"cel": "int(body.n) > 1"}]);
+    let manifests = to_yaml(&[named("orders", json!({"include": include, "exclude": [{"cel": "method == 'PUT'"}]}))]);
+    let request = tempfile::NamedTempFile::new().unwrap();
+    let explain = async |pasted: &str| {
+        fs::write(&request, pasted).unwrap();
+        let explained = on_file("explain", &manifests, &["--request", request.path().to_str().unwrap()]).await;
+        assert_eq!(explained.code, Some(if explained.stdout.contains("failed") { 5 } else { 0 }));
+        explained.stdout
+    };
+
+    let unmatched = explain(r#"curl http://hub/order --json '{"n": 0}'"#).await;
+    let results = ["(cel path == '/orders'): not met", "(cel body.kind == 'order'): not met: ", "'PUT'): not tried"];
+    assert_mentions(&unmatched, &[&["0 of 1 destination would get it"], &results[..]].concat());
+    let undecided = explain("POST /order\r\n\r\n{\"n\": \"x\"}").await;
+    assert_mentions(&undecided, &["1 cannot decide", "(cel int(body.n) > 1): failed", "'PUT'): not met"]);
+    assert!(explain("curl http://hub/orders").await.starts_with("outcome:     the request would be refused with 405"));
+}
+
+#[tokio::test]
 async fn explain_finds_one_company_among_a_thousand_destinations() {
     let tenant =
         |number| named(&format!("tenant-{number:03}"), json!({"include": [{"company": format!("c{number}")}]}));
@@ -126,4 +149,16 @@ async fn explain_finds_one_company_among_a_thousand_destinations() {
     let report = on_file("explain", &manifests, &["-H", "X-RI-CID: c617"]).await.success().stdout;
     let matched = Vec::from_iter(report.lines().filter(|line| line.contains("yes")));
     assert!(matches!(matched[..], [line] if line.contains("tenant-617")), "{matched:?}");
+}
+
+#[test]
+fn a_reader_that_has_left_does_not_turn_a_failure_into_a_success() {
+    let file = tempfile::NamedTempFile::with_suffix(".yaml").unwrap();
+    fs::write(&file, to_yaml(&[named("a", json!({"include": [{"cel": "int(path) > 0"}]}))])).unwrap();
+    for format in ["text", "json"] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut explain = std::process::Command::new(waystation_e2e::waystation());
+        explain.args(["explain", "-o", format, "-f"]).arg(file.path()).stdout(closed);
+        assert_eq!(explain.output().unwrap().status.code(), Some(5), "{format}");
+    }
 }

@@ -32,14 +32,14 @@ async fn every_form_of_time_span_means_what_it_says() {
 
 #[tokio::test]
 async fn a_zero_interval_acts_as_50_ms_and_the_longest_span_does_not_overflow() {
-    const LONGEST: &str = "10675199.02:48:05.477";
+    const MAX_SPAN: &str = "10675199.02:48:05.477";
     let receiver =
         Receiver::answering(|request| Reply::status(if request.target == "/offline" { 503 } else { 500 })).await;
-    let all_longest = json!({"errorGiveup": LONGEST, "deadLetterRetention": LONGEST, "offlineRetry": LONGEST});
+    let all_longest = json!({"errorGiveup": MAX_SPAN, "deadLetterRetention": MAX_SPAN, "offlineRetry": MAX_SPAN});
     let hub = Hub::run(&[
         settings(all_longest),
         receiver.destination("eager", json!({"errorRetry": 0})),
-        receiver.destination("patient", json!({"errorRetry": LONGEST, "timeout": LONGEST})),
+        receiver.destination("patient", json!({"errorRetry": MAX_SPAN, "timeout": MAX_SPAN})),
         receiver.destination("offline", json!({})),
         receiver.destination("dead", json!({"errorGiveup": 0})),
     ])
@@ -137,7 +137,29 @@ async fn a_destination_overrides_the_settings_field_by_field() {
     hub.wait_for_queues("inherits", [0, 0, 1]).await;
     eventually("the other goes on retrying", async || requests_to(&receiver, "overrides").len() > 10).await;
     hub.wait_for_queues("overrides", [0, 1, 0]).await;
-    for (id, queue, mebibytes) in [("inherits", "queue", 2), ("overrides", "queue", 5), ("overrides", "dead", 3)] {
+    for (id, queue, mebibytes) in [("inherits", "queue", 2), ("overrides", "queue", 5), ("inherits", "dead", 3)] {
         hub.wait_for_metric("queue_capacity_bytes", &[("destination", id), ("queue", queue)], mebibytes << 20).await;
+    }
+    // Empty dead letters have no series for their capacity.
+    assert_eq!(hub.destination("overrides").await["queues"]["dead"]["capacityBytes"], 3 << 20);
+}
+
+#[tokio::test]
+async fn an_idle_destination_has_twelve_series_and_its_first_message_starts_its_counters_at_zero() {
+    let receiver = Receiver::start().await;
+    let only = |id: &str| receiver.destination(id, json!({"include": [{"cel": format!("path == '/{id}'")}]}));
+    let hub = Hub::separate(&[only("idle"), only("busy")]).await;
+    hub.sender().post_to("/busy", &[], "m").await.accepted();
+    hub.wait_for_metric("delivery_attempts_total", &[("destination", "busy"), ("result", "success")], 1).await;
+
+    eventually("the idle one has all its gauges, and nothing else", async || {
+        let series = hub.metrics().await.text.matches("destination=\"idle\"").count();
+        if series == 12 { Ok(()) } else { Err(series) }
+    })
+    .await;
+    let busy = [("destination", "busy"), ("reason", "gave_up")];
+    assert_eq!(hub.ingests[0].metrics().await.get("dropped_messages_total", &busy), Some(0.0));
+    for counter in ["dropped_messages_total", "dead_letters_total"] {
+        assert_eq!(hub.dispatchers[0].metrics().await.get(counter, &busy), Some(0.0));
     }
 }

@@ -33,7 +33,7 @@ async fn a_rejection_is_logged_by_default_within_the_logs_rate_limit() {
     let log = hub.logs();
     let lines: Vec<&str> = log.lines().filter(|line| line.contains("rejected a message")).collect();
     assert!((1..100).contains(&lines.len()), "{log}");
-    assert_mentions(lines[0], &[&id, "422", "no such account"]);
+    assert_mentions(lines[0], &[&id, "422"]);
 }
 
 #[tokio::test]

@@ -1,14 +1,15 @@
 //! Finding the company and application ids in messages, including malformed and oversized ones.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use flate2::{Compress, Compression, Crc, FlushCompress};
-use serde_json::json;
+use serde_json::{Value, json};
 use waystation_e2e::data_hub::{APPLICATION, COMPANY, JSON, MESSAGES, SOAP};
 use waystation_e2e::{Hub, Receiver, settings};
 
-use crate::support::{MIB, routed, utf16};
+use crate::support::{MIB, utf16};
 
 /// A hub whose destination `all` gets every message. `ids` gets those from the fixtures' company and application.
 struct Probe {
@@ -17,7 +18,7 @@ struct Probe {
 }
 
 impl Probe {
-    async fn start(ingest: serde_json::Value) -> Self {
+    async fn start(ingest: Value) -> Self {
         let receiver = Receiver::start().await;
         let manifests = [
             settings(json!({"ingest": ingest})),
@@ -32,13 +33,17 @@ impl Probe {
     async fn finds(&self, path: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> bool {
         let body = body.as_ref();
         self.receiver.clear();
-        let names = routed(&self.receiver, self.hub.sender().post_to(path, headers, body.to_vec()).await).await;
-        assert!(names.starts_with("all"), "{names}");
+        self.hub.sender().post_to(path, headers, body.to_vec()).await.accepted();
+        let is_settled =
+            |status: &Value| status["destinations"].as_array().unwrap().iter().all(|one| one["queued"] == 0);
+        self.hub.wait_for_status("every copy is delivered or is a dead letter", is_settled).await;
+        let names = BTreeSet::from_iter(self.receiver.requests().into_iter().map(|request| request.target));
+        assert!(names.contains("/all") && !names.contains("/cel"), "{names:?}");
         for request in self.receiver.requests() {
             assert!(request.body == body, "the body was changed");
             assert!(headers.iter().all(|(name, value)| request.header(name) == Some(value)), "{:?}", request.headers);
         }
-        names == "all ids"
+        names.contains("/ids")
     }
 }
 
@@ -130,6 +135,7 @@ async fn gzip_that_is_cut_short_or_inflates_to_a_gibibyte_is_forwarded_in_flat_m
     for _ in 0..3 {
         assert!(!probe.finds("/", &gzipped, &huge).await);
     }
+    probe.hub.wait_for_queues("ids", [0, 0, 4]).await;
     let growth = probe.hub.ingests[0].peak_rss().saturating_sub(before);
     assert!(growth < 100 * MIB, "ingest grew by {} MiB", growth / MIB);
 }

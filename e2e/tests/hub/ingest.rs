@@ -57,6 +57,13 @@ async fn only_post_is_allowed() {
     assert_eq!(receiver.delivered(), ["posted"]);
 }
 
+#[tokio::test]
+async fn a_transfer_coding_that_would_stay_on_the_body_is_refused() {
+    let hub = Hub::run(&[]).await;
+    let request = "POST / HTTP/1.1\r\nHost: hub\r\nTransfer-Encoding: gzip, chunked\r\n\r\n1\r\na\r\n0\r\n\r\n";
+    assert!(hub.sender().raw(request).await.refused(400).to_string().contains("Content-Encoding"));
+}
+
 fn chunked(body: &[u8]) -> Vec<u8> {
     let mut request = b"POST / HTTP/1.1\r\nHost: hub\r\nTransfer-Encoding: chunked\r\n\r\n".to_vec();
     for chunk in body.chunks(60_000).chain([&[][..]]) {

@@ -79,8 +79,12 @@ async fn an_offline_destination_gets_one_probe_per_interval_each_with_another_me
     hub.wait_for_metric("destination_online", &[("destination", "a")], 0).await;
 
     receiver.clear();
-    let probes = &receiver.wait_for(4).await[..4];
-    assert_apart(&probes[0], &probes[3], ms(1800));
+    // A probe may arrive long after it has started. Holding one for a whole interval fixes when the next can start.
+    let mut holds = [ms(700)].into_iter();
+    receiver.answer(move |_| Reply::status(503).after(holds.next().unwrap_or_default()));
+    let requests = receiver.wait_for(5).await;
+    let (held, probes) = (&requests[0], &requests[1..5]);
+    assert_apart(held, &probes[3], ms(700 + 1800));
     assert_eq!(probes.iter().map(|probe| probe.id()).collect::<BTreeSet<_>>().len(), 4);
 
     receiver.answer_status(200);

@@ -1,7 +1,7 @@
 //! Taking destinations out of the manifests.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, Reply, eventually};
+use waystation_e2e::{EAGER_ALLOCATOR, Hub, Receiver, Reply, eventually, merge, settings, tenant};
 
 use crate::support::{MIB, assert_mentions, post_numbers};
 
@@ -93,7 +93,9 @@ async fn run_does_not_start_without_a_destination_that_has_messages_unless_told_
 async fn creating_and_deleting_a_hundred_destinations_leaves_nothing_behind() {
     let receiver = Receiver::start().await;
     let lasting = [receiver.destination("lasting", json!({}))];
-    let hub = Hub::builder().nats(waystation_e2e::Nats::start().await).start(&lasting).await;
+    // The allocator would otherwise keep freed pages and huge pages for each thread, which swings by tens of megabytes.
+    let builder = EAGER_ALLOCATOR.into_iter().fold(Hub::builder(), |builder, (name, value)| builder.env(name, value));
+    let hub = builder.nats(waystation_e2e::Nats::start().await).start(&lasting).await;
     let run = &hub.operators[0];
     let nats = hub.nats.as_ref().unwrap();
     let jetstream = hub.jetstream().await;
@@ -125,6 +127,24 @@ async fn creating_and_deleting_a_hundred_destinations_leaves_nothing_behind() {
         .await;
         memory.push(run.anonymous_rss());
     }
-    // The allocator keeps what the first round needed, so only the second round shows a leak.
-    assert!(memory[1] < memory[0] + 16 * MIB, "{memory:?}");
+    // Tables keep the size that the first round needed, so only the second round shows a leak.
+    assert!(memory[1] < memory[0] + 8 * MIB, "{memory:?}");
+}
+
+#[tokio::test]
+async fn a_tenants_destination_that_is_renamed_while_run_is_stopped_keeps_the_queues_of_its_short_id() {
+    let receiver = Receiver::start().await;
+    let named = |name| {
+        let spec = json!({"id": "short", "suspend": true, "deletionPolicy": "Purge"});
+        merge(receiver.destination(name, spec), json!({"metadata": {"namespace": "team"}}))
+    };
+    let mut hub = Hub::run(&[named("old")]).await;
+    post_numbers(&hub, 0..3).await;
+    hub.main().stop().await;
+
+    hub.write(&[settings(json!({"tenants": [tenant("team", json!({}))]})), named("new")]).await;
+    hub.main().restart();
+    hub.main().ready().await;
+
+    hub.wait_for("short", "is adopted", |status| status["name"] == "new" && status["queued"] == 3).await;
 }

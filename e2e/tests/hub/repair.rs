@@ -52,7 +52,10 @@ async fn a_deleted_stream_is_rebuilt_and_reported_as_a_loss() {
 async fn a_stream_changed_so_that_it_could_lose_messages_is_changed_back() {
     let receiver = Receiver::start().await;
     let hub = Hub::separate(&[receiver.destination("a", json!({"suspend": true}))]).await;
-    post_numbers(&hub, 0..5).await;
+    // Messages that come one by one are not packed, so each is a record of the stream.
+    for number in 0..5 {
+        hub.sender().post(number.to_string()).await.accepted();
+    }
     let jetstream = hub.jetstream().await;
     let config = async || jetstream.stream("a", "queue").await.unwrap()["config"].take();
     let original = config().await;
@@ -94,7 +97,10 @@ async fn restoring_a_limit_that_was_lifted_loses_nothing() {
 
     hub.operators[0].stop().await;
     jetstream.update_stream(&jetstream.stream_name("a", "queue").await, json!({"max_bytes": -1})).await;
-    hub.sender().post_many(40, bulky).await;
+    // Messages that come one by one are not packed.
+    for number in 0..40 {
+        hub.sender().post(bulky(number)).await.accepted();
+    }
     hub.operators[0].restart();
     let limited = async || jetstream.stream("a", "queue").await.unwrap()["config"]["max_bytes"] != -1;
     eventually("the queue has a limit again", limited).await;

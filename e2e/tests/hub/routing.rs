@@ -89,7 +89,7 @@ async fn cel_sees_the_headers_the_path_the_query_the_body_and_the_ids() {
 }
 
 #[tokio::test]
-async fn an_error_in_cel_is_no_match_and_is_counted() {
+async fn a_missing_key_is_no_match_and_no_error() {
     let receiver = Receiver::start().await;
     let hub = Hub::run(&[
         receiver.destination("fragile", json!({"include": [{"cel": "body.a.b == 1"}]})),
@@ -100,5 +100,5 @@ async fn an_error_in_cel_is_no_match_and_is_counted() {
     assert_eq!(routed(&receiver, hub.sender().post(r#"{"a": {"b": 1}}"#).await).await, "fallback fragile");
     assert_eq!(routed(&receiver, hub.sender().post(r#"{"c": 1}"#).await).await, "fallback");
     assert_eq!(routed(&receiver, hub.sender().post("not JSON").await).await, "fallback");
-    hub.wait_for_metric("filter_errors_total", &[("destination", "fragile")], 2).await;
+    assert_eq!(hub.metrics().await.count("filter_errors_total", &[]), 0);
 }

@@ -59,7 +59,8 @@ async fn queues_retries_dead_letters_and_the_hubs_name_survive_a_stop_and_a_kill
 #[tokio::test]
 async fn a_restart_keeps_a_retrys_schedule_and_its_count_of_attempts() {
     let receiver = Receiver::answering(|request| Reply::status(if request.attempt() == 1 { 400 } else { 200 })).await;
-    let mut hub = Hub::run(&[receiver.destination("a", json!({"errorRetry": "4s"}))]).await;
+    // Each start takes its own reading of NATS's clock, and leaves an error of up to 250 ms uncorrected.
+    let mut hub = Hub::run(&[receiver.destination("a", json!({"errorRetry": "4250ms"}))]).await;
     hub.sender().post("x").await.accepted();
     receiver.wait_for(1).await;
 

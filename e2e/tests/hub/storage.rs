@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Nats, NatsOptions, Received, Receiver, Reply, eventually, settings, throughout};
+use waystation_e2e::{
+    Hub, Nats, NatsOptions, Received, Receiver, Reply, eventually, noise, numbered_noise, settings, throughout,
+};
 
 use crate::support::{assert_mentions, bulky, fill, ms, requests_to};
 
@@ -166,7 +168,7 @@ async fn shrinking_a_queue_while_it_fills_loses_nothing_that_was_accepted() {
     let sized =
         |size: u64, suspend| [receiver.destination("a", json!({"suspend": suspend, "storage": {"queue": size}}))];
     let hub = Hub::separate(&sized(SMALL * 1024, true)).await;
-    let body = |number: usize| format!("{number:0512}");
+    let body = |number: usize| numbered_noise(number, 512);
 
     post_bulky(&hub, 20).await;
     hub.write(&sized(SMALL, true)).await;
@@ -204,7 +206,7 @@ async fn a_queue_that_holds_more_than_its_new_size_is_left_in_peace() {
 async fn a_message_stored_under_a_higher_max_payload_is_still_delivered() {
     let receiver = Receiver::start().await;
     let mut hub = Hub::separate(&[receiver.destination("a", json!({"suspend": true}))]).await;
-    hub.sender().post(vec![b'x'; 3 << 20]).await.accepted();
+    hub.sender().post(noise(3 << 20)).await.accepted();
 
     let nats = hub.nats();
     let path = nats.folder().join("nats-0.conf");

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 pub use waystation_e2e::assert_mentions;
-use waystation_e2e::{Answer, Hub, Received, Receiver};
+use waystation_e2e::{Answer, Hub, Received, Receiver, numbered_noise};
 
 pub const MIB: u64 = 1024 * 1024;
 
@@ -19,7 +19,7 @@ pub async fn post_numbers(hub: &Hub, numbers: Range<usize>) {
 
 /// A distinct body of 16 KiB.
 pub fn bulky(number: usize) -> String {
-    format!("{number:016384}")
+    numbered_noise(number, 16_384)
 }
 
 /// Posts [`bulky`] bodies from 0 up until one is refused. Returns how many were accepted, and the refusal.

@@ -1,7 +1,7 @@
 //! Who holds an id, and who gets the queues that are left without a resource.
 
 use serde_json::{Value, json};
-use waystation_e2e::Receiver;
+use waystation_e2e::{Receiver, settings, tenant};
 
 use crate::cluster::{Namespace, is_stalled, message};
 
@@ -56,7 +56,11 @@ async fn orphaned_queues_are_kept_reported_and_adopted_only_from_their_own_names
     let stranger = Receiver::start().await;
     unwatched.apply(&[stranger.destination("unwatched", json!({}))]).await.success();
     let hub = home.hub().flags("operator", &["--watch-namespaces", &other.name]);
-    let mut hub = hub.start(&[rightful.destination("billing", json!({"suspend": true}))]).await;
+    // The hub's own namespace may write any id, even one that a tenant's Destination would get.
+    let id = format!("{}/billing", other.name);
+    let settings = settings(json!({"tenants": [tenant("*", json!({}))]}));
+    let mut hub =
+        hub.start(&[settings.clone(), rightful.destination("billing", json!({"id": id, "suspend": true}))]).await;
     for number in 0..5 {
         assert_eq!(hub.sender().post(number.to_string()).await.accepted()["destinations"], 1);
     }
@@ -68,7 +72,7 @@ async fn orphaned_queues_are_kept_reported_and_adopted_only_from_their_own_names
         .success();
     home.delete("billing").await;
     hub.operators[0].restart();
-    let orphans = json!([{"id": "billing", "namespace": home.name, "queued": 5, "retrying": 0, "deadLetters": 0}]);
+    let orphans = json!([{"id": id, "namespace": home.name, "queued": 5, "retrying": 0, "deadLetters": 0}]);
     home.wait_for_settings("reports the orphan", |found| found["status"]["orphanedQueues"] == orphans).await;
 
     other
@@ -78,7 +82,7 @@ async fn orphaned_queues_are_kept_reported_and_adopted_only_from_their_own_names
     other.wait_for_reason("billing", "QueuesOwnedElsewhere").await;
     other.wait_for_reason("guest", "Ready").await;
 
-    hub.apply(&[rightful.destination("renamed", json!({"id": "Billing"}))]).await;
+    hub.apply(&[settings, rightful.destination("renamed", json!({"id": id.to_uppercase()}))]).await;
     rightful.wait_for_bodies(0..5).await;
     home.wait_for_event("renamed", "QueuesAdopted").await;
     let no_orphans = |found: &Value| found["status"]["orphanedQueues"].as_array().is_none_or(Vec::is_empty);

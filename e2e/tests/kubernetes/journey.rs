@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use waystation_e2e::data_hub::{CONFIG, assert_routes, import, manifests_for};
-use waystation_e2e::{Receiver, Reply, settings};
+use waystation_e2e::{Receiver, Reply, eventually, settings};
 
 use crate::cluster::{Namespace, message};
 
@@ -63,7 +63,9 @@ async fn messages_are_delivered_retried_and_dead_lettered_through_edits_and_a_de
     let held = namespace.wait_for("billing", "says what holds it", |found| message(found).contains("17")).await;
     assert!(message(&held).contains("purge"), "{}", message(&held));
     assert_eq!(held["status"]["state"], "Draining");
-    assert_eq!(hub.sender().post("after the deletion").await.accepted()["destinations"], 1);
+    // The operator reports `Draining` without waiting for ingest.
+    let reaches_one = async || hub.sender().post("after the deletion").await.accepted()["destinations"] == 1;
+    eventually("ingest no longer routes to it", reaches_one).await;
     moved.up().await;
     moved.wait_for_bodies(122..139).await;
     namespace.wait_until_gone("billing").await;

@@ -81,11 +81,11 @@ async fn delivery_goes_on_without_the_api_server_and_the_operator_resumes_after_
     let receiver = Receiver::start().await;
     let hub = namespace.hub().start(&[receiver.destination("a", json!({}))]).await;
 
-    kubernetes.api_server.lock().kill();
+    kubernetes.api_server().kill();
     hub.sender().post_many(100, |number| number.to_string()).await;
     receiver.wait_for_bodies(0..100).await;
 
-    kubernetes.api_server.lock().restart();
+    kubernetes.api_server().restart();
     kubernetes.ready().await;
     let added = [receiver.destination("b", json!({}))];
     eventually("the API server takes Destinations", async || namespace.apply(&added).await.succeeded()).await;

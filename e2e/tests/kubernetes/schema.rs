@@ -46,8 +46,8 @@ async fn bad_settings_are_refused_at_apply() {
     let faults = [
         (json!({"loopLimit": -1}), "spec.loopLimit"),
         (json!({"offlineRetry": "1.2345"}), "spec.offlineRetry"),
-        (json!({"ingest": {"senders": [{"name": "a", "scheme": "None"}]}}), "None and Meta need a path"),
-        (json!({"ingest": {"senders": [{"name": "a", "scheme": "Slack"}]}}), "needs secretRefs"),
+        (json!({"ingest": {"senders": [{"name": "a", "scheme": "None"}]}}), "need a path"),
+        (json!({"ingest": {"senders": [{"name": "a", "scheme": "Slack"}]}}), "every other scheme needs them"),
         (json!({"ingest": {"response": {"status": 201}}}), "spec.ingest.response.status"),
         (json!({"hubName": "two words"}), "spec.hubName"),
         (json!({"ingest": {"company": [{"header": "X-A", "query": "a"}]}}), "spec.ingest.company[0]"),

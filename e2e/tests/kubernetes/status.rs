@@ -19,7 +19,8 @@ async fn status_events_and_columns_follow_a_destination_through_an_outage() {
     namespace.wait_for_event("billing", "Offline").await;
     let offline = namespace.wait_for("billing", "is offline", |found| {
         let status = &found["status"];
-        status["state"] == "Offline" && status["queued"] == 3 && status["nextProbe"].is_string()
+        let has_settled = status["queued"] == 3 && status["retrying"] == 1;
+        status["state"] == "Offline" && has_settled && status["nextProbe"].is_string()
     });
     let offline = offline.await;
     assert!(Kubernetes::is_ready(&offline), "Ready does not depend on the receiver");
@@ -33,6 +34,8 @@ async fn status_events_and_columns_follow_a_destination_through_an_outage() {
 
     receiver.answer_status(200);
     namespace.wait_for_event("billing", "Online").await;
+    // An Event is written before the status that it tells of.
+    namespace.wait_for("billing", "is online", |found| found["status"]["state"] == "Online").await;
     assert_eq!(namespace.wait_for_queues("billing", [0, 1, 0]).await["status"]["state"], "Online");
 }
 
@@ -121,4 +124,16 @@ async fn a_quiet_hub_stops_writing_to_its_resources() {
     let unchanged =
         async || Some(namespace.get("destination/a").await).filter(|now| *now != settled).map_or(Ok(()), Err);
     throughout(std::time::Duration::from_secs(6), "the resource is unchanged", unchanged).await;
+}
+
+#[tokio::test]
+async fn the_hub_is_not_healthy_while_an_edit_of_its_settings_is_refused() {
+    let namespace = Namespace::create().await;
+    let hub = namespace.hub().start(&[Receiver::stopped().destination("a", json!({}))]).await;
+
+    namespace.apply(&[settings(json!({"ingest": {"idempotencyKey": [{"cel": "("}]}}))]).await.success();
+    hub.wait_for_trouble("ConfigNotInForce", &["the settings", "idempotencyKey"]).await;
+
+    namespace.apply(&[settings(json!({}))]).await.success();
+    hub.wait_for_end_of_trouble("ConfigNotInForce").await;
 }

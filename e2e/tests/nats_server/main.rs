@@ -2,7 +2,9 @@
 
 #![cfg(test)]
 
+mod contract;
 mod external;
-mod mending;
 mod own;
+mod power_cuts;
+mod repair_limits;
 mod syncing;

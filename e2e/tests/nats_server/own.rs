@@ -4,9 +4,11 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
-use waystation_e2e::{Answer, Hub, PATIENCE, Receiver, SmallDisk, cli, eventually, free_address, http_client, to_yaml};
+use waystation_e2e::{
+    Answer, Hub, PATIENCE, Receiver, SmallDisk, cli, eventually, free_address, http_client, noise, to_yaml,
+};
 
-/// Runs a hub on a nats-server that names this version and refuses its config as 2.9 does. Returns the hub's error.
+/// Runs a hub on a nats-server that names this version and refuses its config. Returns the hub's error.
 async fn error_with_refusing_server(version: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name).display().to_string();
@@ -35,13 +37,13 @@ async fn error_with_refusing_server(version: &str) -> String {
 
 #[tokio::test]
 async fn a_server_that_is_too_old_is_refused_with_the_version_that_is_needed() {
-    let error = error_with_refusing_server("2.9.10").await;
-    assert!(error.contains("nats-server 2.9, and 2.10 or later is needed"), "{error}");
+    let error = error_with_refusing_server("2.14.3").await;
+    assert!(error.contains("nats-server 2.14, and 2.15 or later is needed"), "{error}");
 }
 
 #[tokio::test]
 async fn a_server_that_ends_at_once_has_its_reason_passed_on() {
-    let error = error_with_refusing_server("2.12.1").await;
+    let error = error_with_refusing_server("2.15.1").await;
     assert!(error.contains("unknown field \"logfile_max_num\""), "{error}");
 }
 
@@ -73,14 +75,14 @@ async fn hub_on_a_full_disk(receiver: &Receiver, backlog: &[String]) -> (Hub, Sm
     }
     hub.wait_for_state("billing", "Offline").await;
     disk.fill();
-    post_anew(&hub, "refused ".repeat(8192)).await.refused(503);
+    post_anew(&hub, noise(64 << 10)).await.refused(503);
     (hub, disk)
 }
 
 #[tokio::test]
 async fn a_hub_recovers_unaided_once_its_full_disk_has_room_again() {
     let receiver = Receiver::stopped();
-    let backlog: Vec<String> = (0..12).map(|number| format!("{number:04}").repeat(256 * 1024)).collect();
+    let backlog: Vec<String> = (0..12).map(|_| noise(1 << 20)).collect();
     let (hub, disk) = hub_on_a_full_disk(&receiver, &backlog).await;
 
     // This is less than the backlog, so a storage limit that was worked out anew would be too small.
@@ -96,7 +98,7 @@ async fn status_names_a_full_disk() {
     let (hub, _disk) = hub_on_a_full_disk(&Receiver::stopped(), &["queued".to_owned()]).await;
 
     eventually("status gives NATS's reason", async || {
-        post_anew(&hub, "refused ".repeat(8192)).await.refused(503);
+        post_anew(&hub, noise(64 << 10)).await.refused(503);
         let text = hub.cli(&["status"]).await.text();
         if text.contains("no space left") { Ok(()) } else { Err(text) }
     })

@@ -94,12 +94,14 @@ async fn each_change_is_logged_with_its_destination() {
     let cancel = format!("cancel billing {id}");
     let replay = format!("replay billing {id}");
     for line in [&cancel, &replay, "retry billing", "purge billing --queue all --yes"] {
-        let before = hub.operators[0].log().len();
         run(&hub, line).await.success();
         let verb = line.split(' ').next().unwrap();
         eventually(&format!("`{line}` is logged"), async || {
-            let log = hub.operators[0].log().split_off(before);
-            log.lines().any(|entry| entry.contains(verb) && entry.contains("billing")).then_some(()).ok_or(log)
+            let log = hub.logs();
+            log.lines()
+                .any(|entry| entry.contains(&format!("{verb}: ")) && entry.contains("billing"))
+                .then_some(())
+                .ok_or(log)
         })
         .await;
     }

@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use waystation_e2e::{Hub, Receiver, Reply, settings};
 
-use crate::support::{FAILED, assert_exit, assert_mentions, hub_with_every_queue_in_use, ids, listed, post_all};
-use crate::support::{rejecting, run, to};
+use crate::support::{
+    FAILED, assert_exit, assert_mentions, hub_with_every_queue_in_use, ids, listed, post_all, rejecting, run, to,
+};
 
 /// Makes a backup in the hub's folder, and checks how many messages it has.
 pub async fn back_up(hub: &Hub, messages: u64) -> PathBuf {
@@ -24,6 +25,7 @@ async fn contents(hub: &Hub, id: &str, queue: &str) -> Vec<Value> {
     let mut messages = listed(hub, id, queue).await;
     for message in &mut messages {
         message["sequence"].take();
+        message.as_object_mut().unwrap().remove("part");
         message["nextRetryAt"].take();
     }
     messages

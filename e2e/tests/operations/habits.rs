@@ -9,7 +9,7 @@ use waystation_e2e::{
 
 use crate::support::{FAILED, NOT_FOUND, USAGE, assert_exit, assert_mentions, run, to};
 
-const COMMANDS: [&str; 7] = ["status", "messages", "show", "retry", "replay", "cancel", "purge"];
+const COMMANDS: [&str; 9] = ["status", "messages", "show", "ping", "enable", "retry", "replay", "cancel", "purge"];
 
 #[tokio::test]
 async fn every_command_is_listed_and_has_help_with_an_example() {
@@ -69,7 +69,10 @@ async fn linked_as_kubectl_waystation_it_is_a_kubectl_plugin() {
     };
 
     assert_eq!(kubectl(&["status", "-o", "json"]).await.json()["destinations"][0]["id"], "billing");
-    assert_mentions(&kubectl(&["replay", "--help"]).await.success().stdout, &["kubectl waystation replay"]);
+    assert_mentions(
+        &kubectl(&["replay", "--help"]).await.success().stdout,
+        &["kubectl waystation replay [OPTIONS] <ID> <"],
+    );
     assert_exit(&kubectl(&["status", "nobody"]).await, NOT_FOUND);
 }
 

@@ -2,12 +2,14 @@
 #![cfg(test)]
 
 mod admin_api;
+mod answers;
 mod backup;
 mod cancel;
 mod console_api;
 mod habits;
 mod inspect;
 mod moving;
+mod openapi;
 mod orphans;
 mod purge;
 mod replay;

@@ -1,4 +1,4 @@
-//! The procedures of docs/backup.md that change the number of NATS nodes.
+//! The procedures of docs/migrate.md and docs/size.md that change the number of NATS nodes.
 
 use serde_json::{Value, json};
 use waystation_e2e::{Hub, Nats, Receiver, documented, eventually};
@@ -30,7 +30,7 @@ async fn a_hub_goes_from_one_node_to_three_and_a_stream_moves_to_a_fourth() {
     let jetstream = new.jetstream().await;
     let name = jetstream.stream_name("ledger", "queue").await;
     let operation = "STREAM.PEER.EVACUATE";
-    assert!(documented("backup.md", operation).contains(r#"{"peer": "#));
+    assert!(documented("size.md", operation).contains(r#"{"peer": "#));
     jetstream.api(&format!("{operation}.{name}"), json!({"peer": "nats-0"})).await;
     eventually("the copy has moved", async || {
         let stream = jetstream.api(&format!("STREAM.INFO.{name}"), Value::Null).await;

@@ -4,8 +4,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use waystation_e2e::{Hub, Receiver, Reply, throughout};
 
-use crate::support::{A_WHILE, USAGE, assert_exit, assert_mentions};
-use crate::support::{hub_with_every_queue_in_use, listed, post_all, rejecting, run, to};
+use crate::support::{
+    A_WHILE, USAGE, assert_exit, assert_mentions, hub_with_every_queue_in_use, listed, post_all, rejecting, run, to,
+};
 
 #[tokio::test]
 async fn purge_empties_the_named_queue_and_no_other() {

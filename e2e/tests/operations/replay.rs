@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, Reply, eventually, merge, throughout};
+use waystation_e2e::{Hub, Receiver, Reply, eventually, merge, numbered_noise, throughout};
 
-use crate::support::{A_WHILE, NOT_FOUND, PARTIAL, USAGE, assert_exit, assert_mentions};
-use crate::support::{ids, listed, post_all, rejecting, run, start, to};
+use crate::support::{
+    A_WHILE, NOT_FOUND, PARTIAL, USAGE, assert_exit, assert_mentions, ids, listed, post_all, rejecting, run, start, to,
+};
 
 fn giving_up(receiver: &Receiver, spec: Value) -> Value {
     to("billing", receiver, merge(json!({"errorGiveup": 0}), spec))
@@ -44,6 +45,7 @@ async fn a_replay_keeps_the_id_and_the_bytes_starts_afresh_and_goes_to_that_dest
     assert_eq!(again.header("waystation-path"), Some("/orders?page=2"));
     hub.wait_for_queues("billing", [0, 0, 1]).await;
     assert_eq!(ids(&listed(&hub, "billing", "dead").await), [untouched]);
+    hub.wait_for_queues("audit", [0, 0, 0]).await;
     assert_eq!(other.count(), 2);
 }
 
@@ -135,7 +137,7 @@ async fn an_interrupted_replay_loses_nothing() {
 async fn a_replay_into_a_full_queue_stops_and_keeps_the_rest() {
     let receiver = rejecting().await;
     let hub = Hub::run(&[giving_up(&receiver, json!({}))]).await;
-    let bodies = || (0..30).map(|number| format!("{number:<60000}"));
+    let bodies = || (0..30).map(|number| numbered_noise(number, 60_000));
     post_all(&hub, bodies()).await;
     hub.wait_for_queues("billing", [0, 0, 30]).await;
     hub.apply(&[giving_up(&receiver, json!({"suspend": true, "storage": {"queue": "1Mi"}}))]).await;

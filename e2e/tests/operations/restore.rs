@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, eventually, merge, settings};
+use waystation_e2e::{Hub, Receiver, eventually, merge, numbered_noise, settings};
 
 use crate::backup::back_up;
 use crate::support::{NOT_FOUND, PARTIAL, assert_exit, assert_mentions, run, start, to};
@@ -21,7 +21,7 @@ async fn saved(names: &[&str], spec: Value, count: usize) -> (Hub, PathBuf) {
 }
 
 fn body(number: usize) -> String {
-    format!("{number:01000}")
+    numbered_noise(number, 1000)
 }
 
 /// NATS forgets each message id almost at once, as it has when a restore is run again days later.

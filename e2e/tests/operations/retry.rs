@@ -46,3 +46,22 @@ async fn retry_frees_a_blocked_key_in_order_on_another_pod() {
     receiver.wait_for_bodies(0..4).await;
     assert_eq!(receiver.delivered(), ["0", "1", "2", "3"]);
 }
+
+#[tokio::test]
+async fn retry_of_named_messages_leaves_the_others_waiting_and_says_why_one_is_left_out() {
+    let receiver = rejecting().await;
+    let hub = Hub::run(&[to("ledger", &receiver, json!({"ordering": {"key": [{"header": "account"}]}}))]).await;
+    let mut ids = Vec::new();
+    for (account, body) in [("a", "a1"), ("b", "b1"), ("b", "b2"), ("c", "c1")] {
+        ids.push(hub.sender().post_with(&[("account", account)], body).await.id());
+    }
+    hub.wait_for_queues("ledger", [0, 4, 0]).await;
+    receiver.answer_status(200);
+
+    let done = run(&hub, &format!("retry ledger {} {} -o json", ids[3], ids[2])).await;
+
+    assert_eq!((done.code, done.json()), (Some(5), json!({"due": [ids[3]], "behind": [ids[2]], "notFound": []})));
+    hub.wait_for_queues("ledger", [0, 3, 0]).await;
+    assert_eq!(receiver.delivered(), ["c1"]);
+    assert_eq!(run(&hub, &format!("retry ledger {}", ids[3])).await.code, Some(3));
+}

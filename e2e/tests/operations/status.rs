@@ -3,8 +3,9 @@
 use serde_json::json;
 use waystation_e2e::{Hub, Receiver, cli, eventually, free_address, settings};
 
-use crate::support::{PARTIAL, UNREACHABLE, assert_exit, assert_mentions};
-use crate::support::{hub_with_every_queue_in_use, post_all, run, start, to};
+use crate::support::{
+    PARTIAL, UNREACHABLE, assert_exit, assert_mentions, hub_with_every_queue_in_use, post_all, run, start, to,
+};
 
 #[tokio::test]
 async fn status_says_what_is_stuck_and_why() {

@@ -1,10 +1,10 @@
-//! Delivering packed messages through rejections, outages, handovers and crashes.
+//! Delivering packed messages on a real server. The storage simulation has rejections, outages and handovers.
 
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use waystation_e2e::{Hub, Nats, Receiver, Reply, eventually};
 
-use crate::support::{BACKLOG, assert_each_once_but, billing, hub_with_packs, packed_message, queued, run};
+use crate::support::{BACKLOG, assert_each_once_but, billing, hub_with_packs, packed_message, queued};
 
 #[tokio::test]
 async fn a_message_that_hangs_does_not_make_its_neighbours_wait_or_come_again_after_a_crash() {
@@ -26,50 +26,6 @@ async fn a_message_that_hangs_does_not_make_its_neighbours_wait_or_come_again_af
 
     hub.wait_for_queues("billing", [0, 0, 0]).await;
     assert_eq!(receiver.delivered(), [stuck]);
-}
-
-#[tokio::test]
-async fn handovers_in_the_middle_of_packs_repeat_nothing() {
-    let receiver = Receiver::start().await;
-    let mut hub = hub_with_packs(&receiver).await;
-    // Each rebuild and each stop leaves packs unfinished.
-    hub.apply(&billing(&receiver, json!({"rateLimit": 300, "dispatcher": {"recycleCount": 101}}))).await;
-
-    for delivered in [500, 800] {
-        receiver.wait_for(delivered).await;
-        hub.add_dispatcher().await;
-        hub.dispatchers.remove(0).stop().await;
-    }
-
-    hub.wait_for_queues("billing", [0, 0, 0]).await;
-    assert_each_once_but(&receiver, None);
-}
-
-#[tokio::test]
-async fn rejected_messages_leave_their_packs_one_by_one_and_are_all_retried() {
-    let receiver =
-        Receiver::answering(|request| Reply::status(if request.body.ends_with(b"7") { 200 } else { 500 })).await;
-    let hub = hub_with_packs(&receiver).await;
-    hub.apply(&billing(&receiver, json!({"errorRetry": "1h"}))).await;
-    hub.wait_for_queues("billing", [0, BACKLOG as u64 / 10 * 9, 0]).await;
-    assert_eq!(receiver.count(), BACKLOG);
-
-    receiver.answer_status(200);
-    run(&hub, "retry billing").await;
-    hub.wait_for_queues("billing", [0, 0, 0]).await;
-    assert_each_once_but(&receiver, None);
-}
-
-#[tokio::test]
-async fn packs_outlast_an_outage_in_which_their_bodies_are_dropped_from_memory() {
-    let receiver = Receiver::answering(|_| Reply::status(503)).await;
-    let hub = hub_with_packs(&receiver).await;
-    hub.apply(&billing(&receiver, json!({"offlineRetry": "200ms", "dispatcher": {"maxQueueSize": 8}}))).await;
-    hub.wait_for_state("billing", "Offline").await;
-
-    receiver.answer_status(200);
-    hub.wait_for_queues("billing", [0, 0, 0]).await;
-    assert_each_once_but(&receiver, None);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! A queue grows as it fills, and gives the space back.
 
 use serde_json::json;
-use waystation_e2e::{Hub, Nats, Receiver, Reply, elastic_settings, eventually};
+use waystation_e2e::{Hub, Nats, Receiver, Reply, elastic_settings, eventually, noise};
 
 use crate::support::{MI, body, post, senders, size, wait_for_numbers};
 
@@ -47,7 +47,7 @@ async fn the_retry_queue_and_the_dead_letters_are_made_on_first_need_with_no_ope
 
     hub.operators[0].stop().await;
     assert_eq!(post(&senders(&hub), "/", 0..40).await.len(), 40);
-    hub.sender().post(vec![b'x'; 4 << 20]).await.accepted();
+    hub.sender().post(noise(4 << 20)).await.accepted();
     for (id, queue) in [("retrying", "retry"), ("ordered", "retry"), ("dead", "dead")] {
         eventually(&format!("{id} has moved all"), async || jetstream.messages(id, queue).await == 41).await;
     }
@@ -93,7 +93,7 @@ async fn a_large_message_for_many_destinations_is_accepted_however_long_that_tak
     let manifests: Vec<_> = destinations.chain([elastic_settings(json!({"storagePool": "3Gi"}))]).collect();
     let nats = Nats::start_with(waystation_e2e::NatsOptions { max_file_store: "4GB", ..Default::default() }).await;
     let hub = Hub::builder().nats(nats).separate(1, 0).start(&manifests).await;
-    assert_eq!(hub.sender().post(vec![b'x'; 4 << 20]).await.accepted()["destinations"], 200);
+    assert_eq!(hub.sender().post(noise(4 << 20)).await.accepted()["destinations"], 200);
 }
 
 #[tokio::test]

@@ -6,6 +6,8 @@ mod backup;
 mod faults;
 mod growth;
 mod idle;
+mod lowering;
+mod room;
 mod sharing;
 mod support;
 mod upgrade;

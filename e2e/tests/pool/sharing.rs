@@ -1,7 +1,7 @@
 //! Destinations share the pool fairly, and the hub stays within it.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Nats, NatsOptions, Receiver, Reply, elastic_settings, settings};
+use waystation_e2e::{Hub, Nats, NatsOptions, Receiver, Reply, elastic_settings, noise, settings};
 
 use crate::support::{MI, body, fill, post, reserved, senders, wait_for_numbers};
 
@@ -31,7 +31,7 @@ async fn stuck_destinations_leave_room_for_a_healthy_one_and_a_new_one() {
     }
     assert!(reserved(&hub).await <= pool);
 
-    hub.sender().post_to("/healthy", &[], vec![b'x'; 2 << 20]).await.accepted();
+    hub.sender().post_to("/healthy", &[], noise(2 << 20)).await.accepted();
     healthy.wait_for(1).await;
     manifests.push(on_path(&healthy, "new"));
     hub.write(&manifests).await;

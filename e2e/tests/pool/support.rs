@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 use serde_json::Value;
-use waystation_e2e::{Hub, Receiver, Sender, eventually};
+use waystation_e2e::{Hub, Receiver, Sender, eventually, numbered_noise};
 
 pub const MI: u64 = 1 << 20;
 
 /// A body of 64 KiB that starts with its number.
 pub fn body(number: usize) -> String {
-    format!("{number:08}{}", "x".repeat((64 << 10) - 8))
+    format!("{number:08}{}", numbered_noise(number, (64 << 10) - 8))
 }
 
 /// Posts the bodies with these numbers on eight connections to each sender. Returns the numbers that got 202.

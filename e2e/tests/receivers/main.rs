@@ -3,6 +3,7 @@
 mod answers;
 mod certificates;
 mod headers;
+mod http2;
 mod nginx;
 mod patience;
 mod proxy;

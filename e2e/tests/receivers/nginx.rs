@@ -98,3 +98,28 @@ async fn title_case_headers_keeps_to_http_1_1() {
 
     assert_eq!(receiver.wait_for(1).await[0].header("x-protocol"), Some("HTTP/1.1"));
 }
+
+#[tokio::test]
+async fn a_request_that_crosses_a_goaway_costs_no_attempt() {
+    let certificates = Certificates::new();
+    certificates.make("site", &[P256, FOR_LOOPBACK]).await;
+    let receiver = Receiver::start().await;
+    let site = Site { directives: "keepalive_requests 100;", ..Site::plain("site") };
+    let nginx = Nginx::start(&certificates, &[site], &receiver).await;
+    let spec = |durable: bool| merge(trusting("site"), json!({"durable": durable}));
+    let url = nginx.url("site");
+    let hub =
+        Hub::run(&[certificates.secret("site"), to("durable", url, spec(true)), to("once", url, spec(false))]).await;
+
+    hub.sender().post_many(1000, |number| number.to_string()).await;
+
+    hub.wait_for_queues("durable", [0, 0, 0]).await;
+    hub.wait_for_queues("once", [0, 0, 0]).await;
+    let metrics = hub.metrics().await;
+    assert_eq!(metrics.count("delivery_attempts_total", &[("result", "offline")]), 0);
+    // Ingest counts a non-durable copy as dropped if NATS takes over a second to confirm it. It may still be stored.
+    let unconfirmed = metrics.count("dropped_messages_total", &[("destination", "once"), ("reason", "not_stored")]);
+    assert_eq!(metrics.count("dropped_messages_total", &[]), unconfirmed);
+    let count = receiver.count() as u64;
+    assert!((2000 - unconfirmed..=2000).contains(&count), "{count} arrived, and {unconfirmed} were not confirmed");
+}

@@ -2,4 +2,5 @@
 
 mod faults;
 mod purge;
+mod settling;
 mod support;

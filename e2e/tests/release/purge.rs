@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, settings, throughout};
+use waystation_e2e::{Hub, Receiver, numbered_noise, settings, throughout};
 
 use crate::support::{holding, wait_for_held};
 
@@ -15,7 +15,7 @@ const TWO_PROBES: Duration = Duration::from_secs(4);
 async fn stopped_by_a_full_queue(receiver: &Receiver) -> Hub {
     let tiny = receiver.destination("billing", json!({"suspend": true, "storage": {"queue": "12Ki"}}));
     let hub = Hub::separate(&[holding(json!({})), tiny.clone()]).await;
-    hub.sender().post_many(HELD, |number| format!("{number:8192}")).await;
+    hub.sender().post_many(HELD, |number| numbered_noise(number, 8192)).await;
     hub.write(&[settings(json!({})), tiny]).await;
     hub.wait_for_status("the release is stopped", |status| status["endpointQueue"]["releaseBlockedBy"] == "billing")
         .await;

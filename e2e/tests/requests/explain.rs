@@ -25,7 +25,8 @@ async fn explain_prints_each_request_or_why_there_is_none() {
     let shaped = request_to("shaped");
     assert_mentions(shaped, &["\n  PUT https://api.test/v1/items/a%2Fb?from=shop\n", "\n  x-kind: order\n"]);
     assert_mentions(shaped, &["waystation-sender: shop", "content-type: text/plain", "\n\n  one\n  \\u{1b}[2J\n"]);
-    assert!(!shaped.contains("x-private"), "{shaped}");
+    assert!(!shaped.contains("x-private: 1"), "{shaped}");
+    assert_mentions(shaped, &["(no x-private: request.removeHeaders lists it)"]);
     assert_mentions(
         request_to("plain"),
         &["POST http://plain.test/in\n", "x-private: 1", "the sender's body, unchanged"],

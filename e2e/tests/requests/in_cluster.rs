@@ -19,7 +19,10 @@ async fn the_api_server_takes_the_recipes_and_refuses_what_cannot_be_combined() 
     let client = json!({"tokenUrl": url, "clientId": "hub", "secretRef": reference("a")});
     for (spec, said) in [
         (json!({"url": url, "urlSecretRef": reference("a")}), "or else urlSecretRef"),
-        (json!({"url": url, "auth": {"oauth2": client, "bearer": {"secretRef": reference("a")}}}), "header and oauth2"),
+        (
+            json!({"url": url, "auth": {"oauth2": client, "bearer": {"secretRef": reference("a")}}}),
+            "give exactly one of",
+        ),
         (json!({"url": url, "request": {"path": "/a", "forwardPath": true}}), "only one of path and forwardPath"),
         (json!({"url": url, "request": {"stripPrefix": "/a"}}), "stripPrefix needs forwardPath"),
         (json!({"url": url, "finalStatuses": [200]}), "spec.finalStatuses"),

@@ -1,6 +1,7 @@
 //! Delivering to any HTTP API: templates, statuses, OAuth2, secret URLs, and the recipes that use them.
 #![cfg(test)]
 
+mod aws;
 mod explain;
 mod in_cluster;
 mod issuer;

@@ -1,12 +1,12 @@
-//! A dispatcher of the first release beside this one's operator.
+//! A dispatcher of the previous release beside this one's operator.
 
 use serde_json::json;
-use waystation_e2e::{Hub, Receiver, destination, merge, released_waystation, secret, waystation};
+use waystation_e2e::{Hub, Receiver, destination, merge, released_waystation, secret};
 
 use crate::support::reference;
 
 #[tokio::test]
-async fn the_first_release_opens_what_is_sealed_and_sees_no_new_field_until_it_is_replaced() {
+async fn the_previous_release_opens_what_is_sealed_and_gets_edits_that_it_can_read() {
     let receiver = Receiver::start().await;
     let spec =
         json!({"url": format!("{}/?key=k", receiver.url()), "auth": {"bearer": {"secretRef": reference("token")}}});
@@ -18,14 +18,7 @@ async fn the_first_release_opens_what_is_sealed_and_sees_no_new_field_until_it_i
     receiver.wait_for_bodies(["first"]).await;
 
     let reshaped = destination("api", merge(spec, json!({"request": {"text": "No. ${body}"}})));
-    hub.write(&[reshaped, secret("token", "sealed")]).await;
-    hub.wait_for("api", "is held back", |status| status["reason"] == "AwaitingUpgrade").await;
-    hub.sender().post("1").await.accepted();
-    receiver.wait_for_bodies(["1"]).await;
-
-    hub.dispatchers[0].stop().await;
-    hub.dispatchers[0].restart_with(&waystation());
-    hub.wait_for("api", "is ready", |status| status["ready"] == true).await;
+    hub.apply(&[reshaped, secret("token", "sealed")]).await;
     hub.sender().post("2").await.accepted();
     receiver.wait_for_bodies(["No. 2"]).await;
     for request in receiver.requests() {

@@ -1,5 +1,6 @@
 //! `auth.oauth2`, against a token endpoint of the tests' own.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -64,9 +65,11 @@ async fn a_token_is_renewed_without_waiting_for_a_401() {
     let api = Receiver::start().await;
     let hub = Hub::run(&[api.destination("api", issuer.spec(json!({}))), secret("client", CLIENT_SECRET)]).await;
 
-    eventually("the third token is in use", async || {
+    // A token may expire before any request has used it, so their numbers can have gaps.
+    eventually("a third token is in use", async || {
         hub.sender().post("steady").await.accepted();
-        api.requests().iter().any(|request| request.header("authorization") == Some("Bearer token-3"))
+        let requests = api.requests();
+        BTreeSet::from_iter(requests.iter().filter_map(|request| request.header("authorization"))).len() >= 3
     })
     .await;
 }
@@ -102,7 +105,7 @@ async fn a_failing_token_endpoint_makes_the_destination_offline_and_loses_nothin
     let issuer = Issuer::start().await;
     let api = guarded_by(&issuer).await;
     let with_secret = |value| {
-        let strict = json!({"errorGiveup": 0, "finalStatuses": [401], "timeout": "2s"});
+        let strict = json!({"errorGiveup": 0, "finalStatuses": [401]});
         let in_body = merge(issuer.spec(json!({"style": "Body"})), strict.clone());
         let in_header = merge(issuer.spec(json!({})), strict);
         [api.destination("header", in_header), api.destination("body", in_body), secret("client", value)]
@@ -175,4 +178,47 @@ async fn the_token_url_obeys_the_egress_rules() {
         assert!(cause.contains("127.0.0.1/32") || cause.contains("::1/128"), "{cause}");
     }
     assert_eq!(issuer.endpoint.connections() + api.connections(), 0);
+}
+
+#[tokio::test]
+async fn delivery_goes_on_with_a_valid_token_while_its_renewal_fails_or_hangs() {
+    let goes_on = async |fault: Reply| {
+        // The token is due for renewal after 15 s, and is used until 18 s.
+        let issuer = Issuer::on(Receiver::start().await, CLIENT_SECRET, Duration::from_secs(20));
+        let api = guarded_by(&issuer).await;
+        let hub = Hub::run(&[api.destination("api", issuer.spec(json!({}))), secret("client", CLIENT_SECRET)]).await;
+        hub.sender().post("first").await.accepted();
+        let issued_at = issuer.endpoint.wait_for(1).await[0].at;
+        issuer.endpoint.answer(move |_| fault.clone());
+
+        tokio::time::sleep_until((issued_at + Duration::from_secs(15)).into()).await;
+        hub.sender().post("begins the renewal").await.accepted();
+        issuer.endpoint.wait_for(2).await;
+        hub.sender().post("follows it").await.accepted();
+
+        api.wait_for_bodies(["begins the renewal", "follows it"]).await;
+        assert_eq!(hub.metrics().await.count("delivery_attempts_total", &[("result", "offline")]), 0);
+    };
+    tokio::join!(goes_on(Reply::status(503)), goes_on(Reply::hang()));
+}
+
+#[tokio::test]
+async fn a_token_endpoint_may_compress_its_answers() {
+    let issuer = Issuer::start().await;
+    issuer.endpoint.answer(|request| match request.target.as_str() {
+        "/good" => Reply::ok().gzipped("\u{feff}{\"access_token\": \"inflated\"}"),
+        "/large" => Reply::ok().gzipped("x".repeat(1 << 20)),
+        _ => Reply::status(400).gzipped("invalid_scope"),
+    });
+    let api = Receiver::start().await;
+    let with_endpoint =
+        |id: &str| api.destination(id, issuer.spec(json!({"tokenUrl": format!("{}/{id}", issuer.endpoint.url())})));
+    let destinations = ["good", "large", "refusing"].map(with_endpoint);
+    let hub = Hub::run(&[&destinations[..], &[secret("client", CLIENT_SECRET)]].concat()).await;
+
+    hub.sender().post("m").await.accepted();
+
+    assert_eq!(api.wait_for(1).await[0].header("authorization"), Some("Bearer inflated"));
+    wait_for_failure(&hub, "large", "is larger than 64 KiB").await;
+    wait_for_failure(&hub, "refusing", "tokenUrl answered 400: invalid_scope").await;
 }

@@ -29,15 +29,18 @@ fn the_recipes_page_shows_each_manifest() {
     for (file, name) in
         [("slack.yaml", "slack"), ("put-item.yaml", "catalogue"), ("otlp.yaml", "collector"), ("oauth2.yaml", "crm")]
     {
-        assert_eq!(from_yaml(&documented("recipes.md", &format!("  name: {name}\n"))), from_yaml(&source(file)));
+        assert_eq!(
+            from_yaml(&documented("reference/recipes.md", &format!("  name: {name}\n"))),
+            from_yaml(&source(file))
+        );
     }
 }
 
 #[tokio::test]
 async fn explain_prints_what_the_templates_page_shows() {
-    let manifests = from_yaml(&documented("templates.md", "kind: Destination"));
-    let printed = explain(&manifests, &documented("templates.md", r#""type": "paid""#), &["--sender", "shop"]).await;
-    let shown = documented("templates.md", "Request to ");
+    let manifests = from_yaml(&documented("route.md", "kind: Destination"));
+    let printed = explain(&manifests, &documented("route.md", r#""type": "paid""#), &["--sender", "shop"]).await;
+    let shown = documented("route.md", "Request to ");
     let lines = shown.lines().filter(|line| !line.starts_with('$') && !line.contains("waystation-message-id"));
     assert_mentions(&printed, &Vec::from_iter(lines));
 }

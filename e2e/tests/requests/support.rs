@@ -24,7 +24,14 @@ pub async fn explain(manifests: &[Value], body: &str, arguments: &[&str]) -> Str
     std::fs::write(&manifest_file, to_yaml(manifests)).unwrap();
     std::fs::write(&body_file, body).unwrap();
     let command = ["explain", "-f", manifest_file.to_str().unwrap(), "--body", body_file.to_str().unwrap()];
-    cli(command.iter().chain(arguments)).await.success().stdout
+    let explained = cli(command.iter().chain(arguments)).await;
+    assert_eq!(
+        explained.code,
+        Some(if explained.stdout.contains("No request to") { 5 } else { 0 }),
+        "{}",
+        explained.stderr
+    );
+    explained.stdout
 }
 
 /// Waits until the last failure of a destination says this, and returns the destination's status.

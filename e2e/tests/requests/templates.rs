@@ -5,7 +5,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, assert_mentions, secret, settings};
+use waystation_e2e::{Hub, Receiver, Reply, assert_mentions, secret, settings};
 
 use crate::support::reference;
 
@@ -81,6 +81,39 @@ async fn a_failing_template_is_an_error_for_its_message_and_mending_it_mends_the
 
     hub.write(&with_text("${body.?name.orValue(body.title)}")).await;
     receiver.wait_for_bodies(["second"]).await;
+}
+
+#[tokio::test]
+async fn text_and_numbers_arrive_as_they_were_sent() {
+    let receiver = Receiver::start().await;
+    let reshaping = |name: &str, json: Value| {
+        receiver
+            .destination(name, json!({"include": [{"cel": format!("path == '/{name}'")}], "request": {"json": json}}))
+    };
+    let hub = Hub::run(&[reshaping("form", json!("${form}")), reshaping("json", json!({"v": "${body.wei}"}))]).await;
+    let multipart = "--b\r\nContent-Disposition: form-data; name=\"to\"\r\n\r\nAda\r\n--b--\r\n";
+
+    for (path, content_type, body, expected) in [
+        ("/form", "multipart/form-data; boundary=b", multipart, r#"{"to":"Ada"}"#),
+        ("/form", "application/x-www-form-urlencoded; charset=ISO-8859-1", "to=Ren%E9e", r#"{"to":"Renée"}"#),
+        ("/json", "application/json", r#"{"wei": 25000000000000000001}"#, r#"{"v":25000000000000000001}"#),
+    ] {
+        receiver.clear();
+        hub.sender().post_to(path, &[("content-type", content_type)], body).await.accepted();
+        assert_eq!(receiver.wait_for(1).await[0].text(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_rejection_is_quoted_as_text() {
+    let reply = Reply::status(422).header("content-encoding", "gzip").body(gzip("no such account"));
+    let receiver = Receiver::answering(move |_| reply.clone()).await;
+    let hub = Hub::run(&[receiver.destination("api", json!({}))]).await;
+
+    let id = hub.sender().post("m").await.id();
+
+    hub.wait_for_queues("api", [0, 1, 0]).await;
+    assert_mentions(&hub.cli(&["show", "api", &id]).await.success().stdout, &["no such account"]);
 }
 
 #[tokio::test]

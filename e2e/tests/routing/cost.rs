@@ -62,8 +62,9 @@ async fn an_expression_that_would_fill_the_memory_fails_and_is_counted() {
     let before = hub.ingests[0].peak_rss();
 
     let body = json!({"text": "a".repeat(1 << 20), "list": vec![0; 200]}).to_string();
-    let answer = hub.sender().post(body).await;
-    assert_eq!(Vec::from_iter(receiver.destinations_of(&answer).await), ["plain"]);
+    hub.sender().post(body).await.accepted();
+    hub.wait_for_queues("greedy", [0, 0, 1]).await;
+    assert_eq!(Vec::from_iter(receiver.wait_for(1).await.into_iter().map(|request| request.target)), ["/plain"]);
     hub.wait_for_metric("filter_errors_total", &[("destination", "greedy")], 1).await;
     let growth = hub.ingests[0].peak_rss().saturating_sub(before) >> 20;
     assert!(growth < 200, "ingest grew by {growth} MiB");

@@ -3,4 +3,7 @@
 
 mod cost;
 mod expressions;
+mod route_tests;
+mod sources;
 mod tenants;
+mod undecided;

@@ -1,14 +1,14 @@
 //! Which messages a tenant's Destinations are offered, wherever messages are routed.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Receiver, assert_mentions, cli, merge, secret, settings};
+use waystation_e2e::{Hub, Receiver, assert_mentions, cli, merge, noise, secret, settings, tenant};
 
 /// A hub with the senders `shop` and `payments`, whose tokens are their names. The tenant `team` is offered `shop`.
 fn shared_hub(more_settings: Value, destinations: &[Value]) -> Vec<Value> {
     let sender = |name| json!({"name": name, "scheme": "Bearer", "secretRefs": [{"name": name, "key": "value"}]});
     let spec = json!({
         "ingest": {"senders": [sender("shop"), sender("payments")]},
-        "tenants": [{"namespace": "team", "senders": ["shop"], "destinations": 2}],
+        "tenants": [tenant("team", json!({"senders": ["shop"], "destinations": 2}))],
     });
     let hub = [settings(merge(spec, more_settings)), secret("shop", "shop"), secret("payments", "payments")];
     [&hub[..], destinations].concat()
@@ -104,11 +104,36 @@ async fn a_tenants_costly_filter_is_run_at_delivery_and_refuses_nobody() {
 }
 
 #[tokio::test]
+async fn a_copy_that_has_matched_at_delivery_is_never_filtered_again() {
+    let receiver = Receiver::start().await;
+    receiver.answer_status(400);
+    let manifests = |cel: &str| {
+        shared_hub(json!({}), &[of_team(receiver.destination("costly", json!({"include": [{"cel": cel}]})))])
+    };
+    let hub = start(&manifests("body.a.exists(x, body.b.exists(y, x == y))"), &["team/costly"]).await;
+    let message = json!({"a": Vec::from_iter(0..150), "b": Vec::from_iter(149..299)}).to_string();
+    post_as(&hub, "shop", &message).await;
+    hub.wait_for_queues("team/costly", [0, 1, 0]).await;
+
+    hub.write(&manifests("false")).await;
+    waystation_e2e::eventually("the edit is in force", async || {
+        let answer = hub.sender().post_with(&[("Authorization", "Bearer shop")], r#"{"a": [1], "b": [1]}"#).await;
+        answer.accepted()["destinations"] == 0
+    })
+    .await;
+    hub.wait_for("team/costly", "is ready", |status| status["ready"] == true).await;
+    receiver.answer_status(200);
+    hub.cli(&["retry", "team/costly"]).await.success();
+
+    receiver.wait_for_bodies([message]).await;
+}
+
+#[tokio::test]
 async fn a_tenant_that_reserves_more_than_its_new_limit_says_so_and_keeps_running() {
     let receiver = Receiver::start().await;
     let manifests = |limit: &str, queue: &str| {
         let reserving = of_team(receiver.destination("x", json!({"storage": {"queue": queue}})));
-        [settings(json!({"tenants": [{"namespace": "team", "storage": limit}]})), reserving]
+        [settings(json!({"tenants": [tenant("team", json!({"storage": limit}))]})), reserving]
     };
     let hub = start(&manifests("256Mi", "128Mi"), &["team/x"]).await;
 
@@ -126,7 +151,7 @@ async fn status_says_that_a_tenants_full_queue_drops_messages() {
     let small = Receiver::stopped().destination("x", json!({"suspend": true, "storage": {"queue": "1Ki"}}));
     let hub = start(&shared_hub(json!({}), &[of_team(small)]), &["team/x"]).await;
 
-    post_as(&hub, "shop", &"x".repeat(2000)).await;
+    post_as(&hub, "shop", &noise(2000)).await;
 
     assert_eq!(hub.wait_for_trouble("Dropping", &["has dropped 1 message"]).await["destination"], "team/x");
 }

@@ -1,7 +1,7 @@
 //! Reading dead letters takes memory for the bytes in flight, whatever the sizes and the gaps among them.
 
 use serde_json::json;
-use waystation_e2e::{Hub, Receiver, Reply};
+use waystation_e2e::{Hub, Receiver, Reply, noise};
 
 use crate::support::post_until_accepted;
 
@@ -18,7 +18,7 @@ async fn assert_read_in_bounded_memory(gap: usize, large: usize) {
     let jetstream = hub.jetstream().await;
     hub.sender().post_many(SMALL + gap, |number| number.to_string()).await;
     hub.wait_for("billing", "has the small dead letters", |status| status["queued"] == 0).await;
-    let body = "x".repeat(4 << 20);
+    let body = noise(4 << 20);
     for _ in 0..large {
         post_until_accepted(&hub, "/", &body).await;
     }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod dead_letters;
+mod kubectl_yaml;
 mod leadership;
 mod manifests;
 mod meddling;

@@ -5,8 +5,10 @@ use std::process::Command;
 
 use serde_json::json;
 use tempfile::TempDir;
-use waystation_e2e::{Hub, Output, Process, Receiver, Sender, assert_mentions, eventually, free_address};
-use waystation_e2e::{output_with_input, settings, throughout, to_yaml, tool, waystation};
+use waystation_e2e::{
+    Hub, Output, Process, Receiver, Sender, assert_mentions, eventually, free_address, output_with_input, settings,
+    throughout, to_yaml, tool, waystation,
+};
 
 use crate::support::{A_WHILE, reached};
 

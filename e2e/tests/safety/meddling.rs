@@ -66,6 +66,8 @@ async fn a_hub_that_has_lost_its_settings_keeps_its_dead_letters_and_sends_nothi
     hub.main().restart();
 
     hub.wait_for_state("a", "Blocked").await;
+    // Status shows the new config before ingest has it. An empty message is never stored, so it can ask ingest.
+    eventually("ingest is closed", async || hub.sender().post("").await.status == 503).await;
     hub.sender().post("refused").await.refused(503);
     assert_eq!(retention().await, before);
     receiver.up().await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Namespace, Receiver, eventually, to_yaml, under_load};
+use waystation_e2e::{Hub, Namespace, Receiver, eventually, settings, tenant, to_yaml, under_load};
 
 use crate::support::{api_link, post_until_accepted, reached};
 
@@ -113,13 +113,15 @@ async fn a_deleted_role_binding_frees_the_finalizers_and_removes_no_destination(
     let receiver = Receiver::start().await;
     team.kubectl(&["create", "rolebinding", "hub", "--clusterrole=view", "--user=hub"]).await.success();
     let flags = ["--watch-namespaces", &team.name, "--role-binding", "hub"];
-    let hub = own.hub().flags("operator", &flags).start(&[receiver.destination("own", json!({}))]).await;
+    let settings = settings(json!({"tenants": [tenant("*", json!({}))]}));
+    let hub =
+        own.hub().flags("operator", &flags).start(&[settings.clone(), receiver.destination("own", json!({}))]).await;
     team.apply(&[receiver.destination("theirs", json!({}))]).await.success();
     team.wait_for_reason("theirs", "Ready").await;
 
     // kubectl returns once the operator has let the binding go.
     team.kubectl(&["delete", "rolebinding", "hub"]).await.success();
 
-    hub.apply(&[receiver.destination("later", json!({}))]).await;
+    hub.apply(&[settings, receiver.destination("later", json!({}))]).await;
     assert_eq!(reached(&hub, &receiver, "/").await, ["later", "own", "theirs"]);
 }

@@ -1,65 +1,13 @@
 //! Pods of different versions in one hub.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, HubBuilder, Kubernetes, Namespace, Receiver, assert_mentions, eventually};
-use waystation_e2e::{released_waystation, throughout, waystation};
+use waystation_e2e::{Hub, HubBuilder, Namespace, Receiver, eventually, first_release, throughout, waystation};
 
 use crate::support::{A_WHILE, api_link, post_until_accepted, reached};
 
 fn including(receiver: &Receiver, name: &str, expressions: &[&str]) -> Value {
     let entries = Vec::from_iter(expressions.iter().map(|expression| json!({"cel": expression})));
     receiver.destination(name, json!({"include": entries}))
-}
-
-/// A pod's entry in the output of `status`, or `Null`.
-fn pod<'a>(status: &'a Value, name: &str) -> &'a Value {
-    status["pods"].as_array().into_iter().flatten().find(|pod| pod["name"] == name).unwrap_or(&Value::Null)
-}
-
-#[tokio::test]
-async fn a_filter_that_a_live_pod_would_get_wrong_is_held_back_until_that_pod_stops() {
-    let namespace = Namespace::create().await;
-    let receiver = Receiver::start().await;
-    let mut hub = namespace.hub().separate(2, 1).start(&[including(&receiver, "edited", &["path == '/old'"])]).await;
-    hub.ingests[1].stop().await;
-    hub.ingests[1].restart_with(&released_waystation());
-    hub.ingests[1].ready().await;
-    hub.wait_for_status("the old pod is listed", |status| pod(status, "ingest-1").is_object()).await;
-
-    let edits = [
-        including(&receiver, "edited", &["path.lowerAscii() == '/new'"]),
-        including(&receiver, "added", &["method == 'POST' && path == '/NEW'"]),
-        including(&receiver, "plain", &["path == '/old'"]),
-    ];
-    namespace.apply(&edits).await.success();
-    namespace.wait_for_reason("plain", "Ready").await;
-    for name in ["edited", "added"] {
-        let held_back = namespace.wait_for_reason(name, "AwaitingUpgrade").await;
-        assert_eq!(Kubernetes::condition(&held_back, "Ready")["status"], "False");
-        assert_eq!(Kubernetes::condition(&held_back, "Reconciling")["status"], "True");
-        assert_ne!(Kubernetes::condition(&held_back, "Stalled")["status"], "True");
-        assert_mentions(&Kubernetes::condition(&held_back, "Ready")["message"].to_string(), &["ingest-1"]);
-    }
-    assert_eq!(hub.jetstream().await.stream("added", "queue").await, None);
-    assert_eq!(reached(&hub, &receiver, "/old").await, ["edited", "plain"]);
-    eventually("the old pod routes by the same config", async || {
-        hub.ingests[1].sender().post_to("/old", &[], "x").await.json()["destinations"] == 2
-    })
-    .await;
-    assert_eq!(reached(&hub, &receiver, "/NEW").await, [""; 0]);
-    assert_eq!(hub.wait_for_trouble("NoQueue", &["has missed"]).await["destination"], "added");
-
-    let status = hub.wait_for_status("the old pod has level 1", |status| pod(status, "ingest-1")["level"] == 1).await;
-    assert!(pod(&status, "ingest-1")["version"].is_null(), "{status}");
-    for name in ["ingest-0", "dispatcher-0"] {
-        assert!(pod(&status, name)["level"].as_u64() >= Some(2), "{status}");
-        assert_eq!(pod(&status, name)["version"], env!("CARGO_PKG_VERSION"));
-    }
-
-    hub.ingests[1].stop().await;
-    hub.wait_until_ready(&edits).await;
-    assert_eq!(reached(&hub, &receiver, "/NEW").await, ["added", "edited"]);
-    assert_eq!(reached(&hub, &receiver, "/old").await, ["plain"]);
 }
 
 /// Edits the config as an operator of a later version would. The hub's own operator only answers commands meanwhile,
@@ -124,12 +72,16 @@ async fn settings_with_an_unknown_field_are_not_ignored() {
     assert_eq!(reached(&hub, &receiver, "/").await, ["billing"]);
 }
 
-/// Has the first release put a flawed filter in force, upgrades every process, and asserts that the filter runs on.
+/// Has the first release put a flawed filter in force, replaces every process, and asserts that the filter runs on.
 async fn upgrade_with_a_flawed_filter(builder: HubBuilder, receiver: &Receiver) -> Hub {
     let flawed = including(receiver, "billing", &["path.startswith('/a')", "path == '/b'"]);
-    let mut hub = builder.binary(released_waystation()).start(&[flawed]).await;
+    let mut hub = builder.binary(first_release()).launch(&[flawed]).await;
+    let is_in_force = async || post_until_accepted(&hub, "/b", "x").await.json()["destinations"] == 1;
+    eventually("the filter is in force", is_in_force).await;
     for service in hub.services_mut() {
         service.stop().await;
+    }
+    for service in hub.services_mut() {
         service.restart_with(&waystation());
         service.ready().await;
     }

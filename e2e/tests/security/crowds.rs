@@ -16,7 +16,7 @@ use waystation_e2e::{Hub, Receiver, eventually, repository, throughout};
 use crate::support::to;
 
 const CROWD: usize = 1000;
-const LARGEST: usize = 4 << 20;
+const MAX_BODY_BYTES: usize = 4 << 20;
 
 /// What the chart allows an ingest pod, in bytes.
 fn memory_limit() -> u64 {
@@ -32,7 +32,7 @@ async fn announce_largest(address: SocketAddr) -> std::io::Result<TcpStream> {
     socket.set_send_buffer_size(64 * 1024)?;
     let mut stream = socket.connect(address).await?;
     stream
-        .write_all(format!("POST /crowd HTTP/1.1\r\nHost: hub\r\nContent-Length: {LARGEST}\r\n\r\n").as_bytes())
+        .write_all(format!("POST /crowd HTTP/1.1\r\nHost: hub\r\nContent-Length: {MAX_BODY_BYTES}\r\n\r\n").as_bytes())
         .await?;
     Ok(stream)
 }
@@ -74,7 +74,7 @@ where
     assert!(peak < memory_limit(), "ingest took {} MiB", peak >> 20);
 
     crowd.shutdown().await;
-    let largest = Bytes::from(vec![b'x'; LARGEST]);
+    let largest = Bytes::from(vec![b'x'; MAX_BODY_BYTES]);
     eventually("the largest body is taken again", async || {
         hub.sender()
             .request(http::Method::POST, "/", &[], largest.clone())
@@ -86,7 +86,7 @@ where
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_thousand_connections_sending_the_largest_body_leave_room_for_ordinary_requests() {
-    let body = Bytes::from(vec![b'x'; LARGEST]);
+    let body = Bytes::from(vec![b'x'; MAX_BODY_BYTES]);
     let ended = Arc::new(AtomicUsize::new(0));
     assert_withstood(|mut stream| {
         let body = body.clone();
@@ -104,7 +104,7 @@ async fn a_thousand_connections_sending_the_largest_body_leave_room_for_ordinary
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_thousand_connections_withholding_their_last_byte_leave_room_for_ordinary_requests() {
-    let body = Bytes::from(vec![b'x'; LARGEST - 1]);
+    let body = Bytes::from(vec![b'x'; MAX_BODY_BYTES - 1]);
     assert_withstood(|mut stream| {
         let body = body.clone();
         async move {

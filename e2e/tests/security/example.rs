@@ -11,7 +11,7 @@ use crate::support::assert_nothing_more_arrives;
 
 /// The example's code blocks: making the Secrets, the manifests, and a trial request.
 fn blocks() -> [String; 3] {
-    let page = std::fs::read_to_string(repository().join("docs/security.md")).expect("the page");
+    let page = std::fs::read_to_string(repository().join("docs/secure.md")).expect("the page");
     let section = page.split("\n## ").find(|section| section.starts_with("Example")).expect("the example");
     let code = section.split("```").skip(1).step_by(2).filter_map(|block| Some(block.split_once('\n')?.1.to_owned()));
     code.collect::<Vec<_>>().try_into().expect("three code blocks")

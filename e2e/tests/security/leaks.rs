@@ -29,12 +29,16 @@ fn assert_clean(place: &str, text: &str) {
     }
 }
 
-/// A file's bytes, and then whatever is gzipped inside it, as the published config is.
+/// A file's bytes, and then whatever is compressed inside it, as the published config and larger messages are.
 fn text_of_file(path: &Path) -> String {
     let mut bytes = fs::read(path).unwrap_or_default();
     let mut inflated = Vec::new();
     for start in (0..bytes.len()).filter(|start| bytes[*start..].starts_with(&[0x1f, 0x8b, 0x08])) {
         let _ = GzDecoder::new(&bytes[start..]).read_to_end(&mut inflated);
+    }
+    // A compressed record has ten bytes before its zstd frame.
+    for start in (10..bytes.len()).filter(|start| bytes[*start..].starts_with(&[0x28, 0xb5, 0x2f, 0xfd])) {
+        inflated.extend(waystation_message::compressed::inflate(bytes[start - 10..].to_vec().into()));
     }
     bytes.extend(inflated);
     String::from_utf8_lossy(&bytes).into_owned()

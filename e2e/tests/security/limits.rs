@@ -107,16 +107,19 @@ async fn bodies_over_the_memory_limit_are_refused_until_others_end() {
     .await;
 }
 
-/// Asserts that the first body's company is read, that the second's is not, and that both are forwarded.
+/// Asserts that the first body's company is read, and that the second's is not.
+///
+/// The second is kept for the destination that asks for a company, and forwarded to the one that does not.
 async fn assert_read_up_to(headers: &[(&str, &str)], within: Vec<u8>, beyond: Vec<u8>) {
     let receiver = Receiver::start().await;
     let acme = to("acme", &receiver, json!({"include": [{"company": "acme"}]}));
     let hub = Hub::run(&[acme, to("all", &receiver, json!({}))]).await;
 
     assert_eq!(hub.sender().post_with(headers, within).await.accepted()["destinations"], 2);
-    assert_eq!(hub.sender().post_with(headers, beyond.clone()).await.accepted()["destinations"], 1);
+    assert_eq!(hub.sender().post_with(headers, beyond.clone()).await.accepted()["destinations"], 2);
 
-    assert!(receiver.wait_for(3).await.iter().any(|request| request.body == beyond));
+    hub.wait_for_queues("acme", [0, 0, 1]).await;
+    assert_eq!(receiver.wait_for(3).await.iter().filter(|request| request.body == beyond).count(), 1);
 }
 
 #[tokio::test]

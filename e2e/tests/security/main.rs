@@ -3,8 +3,10 @@
 
 mod credentials;
 mod crowds;
+mod door;
 mod egress;
 mod example;
+mod headers;
 mod leaks;
 mod limits;
 mod nats;
@@ -13,4 +15,5 @@ mod rotation;
 mod secrets;
 mod senders;
 mod support;
+mod tenants;
 mod tls;

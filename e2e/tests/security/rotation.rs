@@ -4,12 +4,12 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use waystation_e2e::{Authority, Hub, Received, Receiver, eventually, throughout};
 
-use crate::support::{A_WHILE, bearer, reference, secret, tls_secret, to};
+use crate::support::{A_WHILE, bearer, reference, rider, secret, tls_secret, to};
 
 /// Switches from the first Secret to the second, to none and back to the first, while messages keep coming.
 /// `used` says which of the two a request carries.
 async fn rotate(receiver: &Receiver, fixed: &[Value], secrets: [Value; 2], used: impl Fn(&Received) -> Option<usize>) {
-    let with = |secret: &Value| [fixed, std::slice::from_ref(secret)].concat();
+    let with = |manifest: &Value| [fixed, std::slice::from_ref(manifest)].concat();
     let mut hub = Hub::separate(&with(&secrets[0])).await;
     let settles_on = async |index: usize| {
         eventually(&format!("the last 50 requests carry credential {index}"), async || {
@@ -33,11 +33,13 @@ async fn rotate(receiver: &Receiver, fixed: &[Value], secrets: [Value; 2], used:
         hub.write(&with(&secrets[1])).await;
         settles_on(1).await;
 
-        hub.write(fixed).await;
+        hub.write(&with(&rider())).await;
+        hub.wait_for("rider", "is ready", |status| status["ready"] == true).await;
         hub.wait_for("billing", "queues for want of its Secret", |status| {
             status["reason"] == "SecretUnavailable" && status["queued"].as_u64() > Some(100)
         })
         .await;
+        hub.wait_for_metric("deliveries_in_flight", &[("destination", "billing")], 0).await;
         let sent = receiver.count();
         throughout(A_WHILE, "nothing is sent", async || receiver.count() == sent).await;
 

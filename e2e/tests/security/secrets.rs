@@ -9,9 +9,9 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Kubernetes, Receiver, eventually};
+use waystation_e2e::{Hub, Kubernetes, Receiver, eventually, settings, tenant};
 
-use crate::support::{assert_nothing_more_arrives, bearer, secret, sender, senders, to};
+use crate::support::{assert_nothing_more_arrives, bearer, rider, secret, sender, senders, to};
 
 /// Waits until `billing` is not ready for want of a Secret, and its message says this.
 async fn wait_for_complaint(kubernetes: &Kubernetes, namespace: &str, met: impl Fn(&str) -> bool) {
@@ -54,6 +54,7 @@ async fn in_a_cluster_only_a_labelled_secret_is_sent_and_changes_to_it_apply_liv
     hub.wait_for_queues("billing", [0, 0, 0]).await;
     kubectl("label secret token waystation.dev/secret-").await;
     wait_for_complaint(&kubernetes, &namespace, |message| message.contains("waystation.dev/secret")).await;
+    hub.apply(&[rider()]).await;
     eventually("messages queue again", async || {
         hub.sender().post("unlabelled").await.accepted();
         hub.destination("billing").await["queued"].as_u64() > Some(3)
@@ -71,7 +72,8 @@ async fn a_destination_gets_the_secret_of_its_own_namespace_and_unwatched_namesp
     kubernetes.apply(&team, &[to("billing", &receiver, bearer("token"))]).await.success();
     kubernetes.apply(&stranger, &[to("eavesdropper", &eavesdropper, json!({}))]).await.success();
     let builder = Hub::builder().kubernetes(&kubernetes, &home).flags("operator", &["--watch-namespaces", &team]);
-    let hub = builder.start(&[secret("token", "of-the-hub")]).await;
+    let hub =
+        builder.start(&[settings(json!({"tenants": [tenant("*", json!({}))]})), secret("token", "of-the-hub")]).await;
 
     wait_for_complaint(&kubernetes, &team, |message| message.contains("token")).await;
     hub.sender().post("waiting").await.accepted();

@@ -14,6 +14,12 @@ pub fn to(name: &str, receiver: &Receiver, spec: Value) -> Value {
     destination(name, merge(json!({"url": receiver.url(), "offlineRetry": "300ms"}), spec))
 }
 
+/// The destination `rider`, which takes no messages. Once it is ready, every pod has the edits that came before it or
+/// with it. `SecretUnavailable` does not show that, since the operator reports it without waiting for the pods.
+pub fn rider() -> Value {
+    to("rider", &Receiver::stopped(), json!({"exclude": [{"all": true}], "durable": false}))
+}
+
 /// Refers to the one entry of a [`secret`].
 pub fn reference(name: &str) -> Value {
     json!({"name": name, "key": "value"})

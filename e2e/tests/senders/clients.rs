@@ -1,4 +1,4 @@
-//! Real clients, all sending to one hub at once, each set up as `docs/senders.md` says.
+//! Real clients, all sending to one hub at once, each set up as `docs/reference/providers.md` says.
 
 use std::io::Read;
 use std::path::Path;
@@ -22,6 +22,22 @@ async fn run_sdk(name: &str, hub_url: &str) -> Vec<String> {
     printed.stdout.lines().map(|line| line.trim().to_owned()).collect()
 }
 
+#[tokio::test]
+async fn twilios_sdk_signs_for_the_public_url() {
+    let (hub, receiver) = start(recipes(&["twilio"])).await;
+
+    assert_eq!(run_sdk("twilio", &format!("http://{}", hub.sender().address())).await, ["200 <Response/>"; 3]);
+
+    assert_delivered(&hub, &receiver, &["twilio"; 3]).await;
+    for request in receiver.requests() {
+        let headers = [("x-twilio-signature", request.header("x-twilio-signature").unwrap())];
+        let target = request.header("waystation-path").unwrap();
+        assert_eq!(hub.sender().post_to(target, &headers, request.text()).await.status, 200);
+        hub.sender().post_to(target, &headers, request.text() + "1").await.refused(401);
+        hub.sender().post_to(&format!("{target}&x"), &headers, request.text()).await.refused(401);
+    }
+}
+
 /// Debian's build of Alertmanager reads its templates from `/usr/share`. So it runs in a mount namespace of its own,
 /// where the files that `scripts/tools.sh` has unpacked are in that place.
 fn alertmanager_command() -> Command {
@@ -39,7 +55,7 @@ fn alertmanager_command() -> Command {
 async fn fire_alert(folder: &Path, hub_url: &str) -> Process {
     let password = folder.join("password");
     std::fs::write(&password, secret_of("alerts")).unwrap();
-    let shown = documented("senders.md", "webhook_configs").replace("https://hub.example", hub_url);
+    let shown = documented("reference/providers.md", "webhook_configs").replace("https://hub.example", hub_url);
     let mut config = from_yaml(&shown.replace("/etc/alertmanager/hub-password", password.to_str().unwrap())).remove(0);
     config["route"]["group_wait"] = json!("0s");
     std::fs::write(folder.join("alertmanager.yml"), config.to_string()).unwrap();

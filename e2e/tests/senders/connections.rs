@@ -6,7 +6,7 @@ use http::Method;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use waystation_e2e::{Sender, Signal, eventually, free_address, start_nginx};
 
-use crate::support::{open_hub, recipes, start};
+use crate::support::{now, open_hub, recipes, start};
 
 const REQUEST: &str = "POST / HTTP/1.1\r\nHost: hub\r\nContent-Length: 1\r\n\r\nm";
 
@@ -99,4 +99,34 @@ async fn a_pod_that_is_shutting_down_fails_its_health_check_and_still_accepts() 
     let health = async || hub.sender().request(Method::GET, "/healthz", &[], "").await.unwrap().status;
     eventually("the health check fails", async || health().await == 503).await;
     hub.sender().post("m").await.accepted();
+}
+
+#[tokio::test]
+async fn an_answer_says_whether_its_connection_closes() {
+    let (hub, _receiver) = start(recipes(&["stripe"])).await;
+    let signed = &*format!("POST /stripe HTTP/1.1\r\nStripe-Signature: t={},v1={}", now(), "0".repeat(64));
+    let many_headers = format!("POST / HTTP/1.1{}", "\r\nX-Note: a".repeat(200));
+    // The bodies of the requests that must close never arrive whole.
+    let cases = [
+        (signed, "Content-Length: 900000000\r\n\r\nm", 413, true),
+        (signed, "Transfer-Encoding: chunked\r\n\r\nnonsense\r\n", 400, true),
+        ("POST / HTTP/1.1", "Content-Length: 9\r\n\r\nm", 401, true),
+        ("POST / HTTP/1.1", "Content-Length: 9\r\nExpect: 100-continue\r\n\r\n", 401, true),
+        ("PATCH /stripe HTTP/1.1", "Transfer-Encoding: chunked\r\n\r\n9\r\nm", 405, true),
+        ("GET /healthz HTTP/1.1", "Content-Length: 9\r\n\r\nm", 200, true),
+        ("POST / HTTP/1.1", "Content-Length: nine\r\n\r\n", 400, true),
+        (&many_headers, "\r\n", 431, true),
+        ("POST / HTTP/1.1", "Content-Length: 0\r\n\r\n", 401, false),
+        (signed, "Content-Length: 1\r\n\r\nm", 401, false),
+        (signed, "Transfer-Encoding: chunked\r\n\r\n1\r\nm\r\n0\r\n\r\n", 401, false),
+    ];
+
+    for (start, rest, status, closes) in cases {
+        let mut connection = hub.sender().connect().await;
+        connection.write(format!("{start}\r\nHost: hub\r\n{rest}")).await;
+        let answer = connection.answer().await.unwrap();
+        assert_eq!((answer.status, answer.header("connection")), (status, closes.then_some("close")), "{rest}");
+        connection.write("GET /healthz HTTP/1.1\r\nHost: hub\r\n\r\n").await;
+        assert_eq!(connection.answer().await.is_none(), closes, "{rest}");
+    }
 }

@@ -1,6 +1,8 @@
 //! HTTP/2 with prior knowledge, under the limits of HTTP/1.1.
 
 use std::io;
+use std::iter::repeat_n;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
@@ -13,7 +15,8 @@ use hyper::client::conn::http2::{SendRequest, handshake};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{sleep, timeout};
 use waystation_e2e::{Hub, PATIENCE, eventually};
 
 use crate::support::open_hub;
@@ -91,39 +94,75 @@ async fn a_request_that_is_too_large_too_slow_or_cut_short_is_not_stored() {
     assert_eq!(client.post(&large(31 << 10), whole("whole")).await, Some(202));
     cancelling.write_all(b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x08").await.unwrap();
     hub.wait_for_metric("ingest_messages_total", &[("result", "bad_request")], 1).await;
-
-    // This is the start of a frame of headers.
-    let mut slow = TcpStream::connect(hub.sender().address()).await.unwrap();
-    slow.write_all(&[OPENING, b"\0\0\x03\x01\x04\0\0\0\x01\x83"].concat()).await.unwrap();
-    _ = timeout(PATIENCE, slow.read_to_end(&mut Vec::new())).await.expect("the connection is closed");
-    hub.wait_for_metric("ingest_messages_total", &[("result", "timeout")], 2).await;
+    hub.wait_for_metric("ingest_messages_total", &[("result", "timeout")], 1).await;
+    receiver.wait_for(1).await;
     assert_eq!(receiver.delivered(), ["whole"]);
 }
 
+/// Opens a connection whose first request's headers never end, although a further byte of them keeps coming.
+/// The task ends when ingest has closed the connection.
+async fn trickle_headers(hub: &Hub) -> JoinHandle<()> {
+    let mut socket = TcpStream::connect(hub.sender().address()).await.unwrap();
+    // This is the start of a frame of 16,000 bytes of headers.
+    socket.write_all(&[OPENING, b"\0\x3e\x80\x01\x04\0\0\0\x01"].concat()).await.unwrap();
+    // Ingest's own settings show that the connection has a slot.
+    socket.read_u8().await.unwrap();
+    tokio::spawn(async move {
+        while socket.write_all(b"\x83").await.is_ok() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    })
+}
+
 #[tokio::test]
-async fn streams_are_bounded_by_the_pods_memory_and_by_their_number() {
-    let (hub, _receiver) = open_hub(&["--ingest-memory=16Mi", "--max-connections=4"]).await;
+async fn headers_that_never_end_meet_the_idle_timeout() {
+    let (hub, receiver) = open_hub(&["--idle-timeout=1s"]).await;
+
+    let slow = trickle_headers(&hub).await;
+
+    timeout(PATIENCE, slow).await.expect("the connection is closed").unwrap();
+    assert_eq!(receiver.count(), 0);
+}
+
+#[tokio::test]
+async fn headers_that_never_end_give_their_slot_to_a_new_sender() {
+    let (hub, receiver) = open_hub(&["--max-connections=1", "--idle-timeout=1h"]).await;
+    let slow = trickle_headers(&hub).await;
+
+    eventually("a new sender gets in", async || hub.sender().post("new").await.status == 202).await;
+
+    timeout(PATIENCE, slow).await.expect("the connection is closed").unwrap();
+    receiver.wait_for_bodies(["new"]).await;
+}
+
+/// Begins a request for each client whose body of `length` bytes never ends, and waits until one of them is refused.
+/// The others stay open until the result is dropped.
+async fn overfill(clients: impl Iterator<Item = Client>, length: usize) -> JoinSet<Option<u16>> {
+    let mut open = JoinSet::from_iter(clients.map(|client| async move { client.post(&[], unfinished(length)).await }));
+    let first_answer = timeout(PATIENCE, open.join_next()).await.expect("a request is refused");
+    assert_eq!(first_answer.unwrap().unwrap(), Some(503));
+    open
+}
+
+#[tokio::test]
+async fn streams_are_bounded_by_the_pods_memory() {
+    let (hub, _receiver) = open_hub(&["--ingest-memory=16Mi"]).await;
     let client = Client::connect(&hub).await;
-    let mut open = tokio::task::JoinSet::new();
-    let mut begin = |client: &Client, length| {
-        let client = client.clone();
-        open.spawn(async move { client.post(&[], unfinished(length)).await });
-    };
-    let refusals = async || hub.metrics().await.count("ingest_messages_total", &[("result", "overloaded")]);
 
-    for _ in 0..4 {
-        begin(&client, 3 << 20);
-    }
-    eventually("a large body is refused", async || refusals().await > 0).await;
+    let _open = overfill(repeat_n(client.clone(), 4), 3 << 20).await;
+
+    assert!(hub.metrics().await.count("ingest_messages_total", &[("result", "overloaded")]) > 0);
     assert_eq!(client.post(&[], whole("ordinary")).await, Some(202));
+}
 
-    // The pod takes 100 streams, so with the large bodies these are too many.
-    let refused_before = refusals().await;
-    let other = Client::connect(&hub).await;
-    for _ in 0..100 {
-        begin(&other, 1);
-    }
-    eventually("a further stream is refused", async || refusals().await > refused_before).await;
-    assert_eq!(client.post(&[], whole("m")).await, Some(503));
+#[tokio::test]
+async fn streams_are_bounded_by_their_number() {
+    let (hub, _receiver) = open_hub(&["--max-connections=4"]).await;
+    let (one, other) = (Client::connect(&hub).await, Client::connect(&hub).await);
+
+    // The pod takes 100 streams, so the refusal of one of these shows that all the others are open.
+    let _open = overfill(repeat_n(one, 51).chain(repeat_n(other.clone(), 50)), 1).await;
+
+    assert_eq!(other.post(&[], whole("m")).await, Some(503));
     hub.sender().post("HTTP/1.1 is unaffected").await.accepted();
 }

@@ -4,6 +4,9 @@
 mod clients;
 mod connections;
 mod http2;
+mod jwt;
 mod providers;
+mod public_keys;
+mod secrets_in_bodies;
 mod settings;
 mod support;

@@ -1,4 +1,4 @@
-//! The recipes of `docs/senders.md`, with requests as each provider describes them.
+//! The recipes of `docs/reference/providers.md`, with requests as each provider describes them.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
@@ -6,7 +6,7 @@ use serde_json::json;
 use standardwebhooks::Webhook;
 use waystation_e2e::{Answer, Hub, Receiver};
 
-use crate::support::{assert_delivered, now, recipes, secret_of, sign, start};
+use crate::support::{assert_delivered, now, recipes, recipes_with, secret_of, sign, start};
 
 /// Posts to Slack's or Zoom's path, signed with the secret of `signer`.
 async fn post_version_zero(hub: &Hub, sender: &str, signer: &str, body: &str) -> Answer {
@@ -57,6 +57,60 @@ async fn each_provider_gets_its_own_answer_and_its_retry_is_known_by_its_own_key
 }
 
 #[tokio::test]
+async fn one_of_several_signatures_is_enough_under_any_of_a_providers_names() {
+    const BODY: &str = r#"{"notification_id": "ntf_1"}"#;
+    let signing_token = format!("whsec_{}", secret_of("gitlab"));
+    let secrets = [
+        ("gitlab", signing_token.clone()),
+        ("paddle", secret_of("paddle")),
+        ("shop", secret_of("shop")),
+        ("shopify", secret_of("shopify")),
+        ("teams", BASE64_STANDARD.encode(secret_of("teams"))),
+    ];
+    let (hub, receiver) = start(recipes_with(&secrets)).await;
+    let time = now();
+    let gitlab = Webhook::new(&signing_token).unwrap().sign("1", time.parse().unwrap(), BODY.as_bytes()).unwrap();
+    let paddle = format!("ts={time};h1=00;h1={}", hex::encode(sign("paddle", &format!("{time}:{BODY}"))));
+    let shop = format!("sha256=00, sha256={},v2=00", hex::encode(sign("shop", &format!("{time}.{BODY}"))));
+    let requests = [
+        (
+            "/gitlab",
+            vec![("webhook-signature", gitlab), ("webhook-id", "1".into()), ("webhook-timestamp", time.clone())],
+        ),
+        ("/paddle", vec![("Paddle-Signature", paddle)]),
+        ("/shop", vec![("X-Signature", shop), ("X-Timestamp", time.clone())]),
+        ("/shopify", vec![("Shopify-Hmac-SHA256", BASE64_STANDARD.encode(sign("shopify", BODY)))]),
+        ("/teams", vec![("Authorization", format!("HMAC {}", BASE64_STANDARD.encode(sign("teams", BODY))))]),
+    ];
+
+    for (path, headers) in &requests {
+        let headers = Vec::from_iter(headers.iter().map(|(name, value)| (*name, value.as_str())));
+        let answer = hub.sender().post_to(path, &headers, BODY).await;
+        assert!((200..=202).contains(&answer.status), "{path}: {answer:?}");
+        hub.sender().post_to(path, &headers, format!("{BODY} ")).await.refused(401);
+    }
+
+    assert_delivered(&hub, &receiver, &secrets.map(|(name, _)| name)).await;
+}
+
+#[tokio::test]
+async fn a_senders_own_path_answers_head_and_the_handshake_of_cloudevents() {
+    let (hub, receiver) = start(recipes(&["events"])).await;
+    let origin = [("WebHook-Request-Origin", "eventgrid.azure.net")];
+    let ask = async |method, path, headers| hub.sender().request(method, path, headers, "").await.unwrap();
+
+    assert_eq!(ask(Method::HEAD, "/events", &[]).await.status, 200);
+    let consent = ask(Method::OPTIONS, "/events", &origin).await;
+
+    assert_eq!((consent.status, consent.header("webhook-allowed-origin")), (200, Some("eventgrid.azure.net")));
+    assert_eq!(consent.header("allow"), Some("POST"));
+    assert_eq!(ask(Method::OPTIONS, "/events", &[]).await.status, 405);
+    assert_eq!(ask(Method::OPTIONS, "/other", &origin).await.status, 405);
+    assert_eq!(ask(Method::HEAD, "/other", &[]).await.status, 405);
+    assert_delivered(&hub, &receiver, &[]).await;
+}
+
+#[tokio::test]
 async fn a_handshake_is_answered_only_with_its_proof_and_is_never_stored() {
     let (hub, receiver) = start(recipes(&["meta", "slack", "zoom"])).await;
     let slack = r#"{"token": "t", "challenge": "3eZbrw1aBm", "type": "url_verification"}"#;
@@ -101,5 +155,6 @@ async fn slack_gets_its_503_before_its_deadline_when_nats_is_silent() {
 
     let metrics = hub.ingests[0].metrics().await;
     let took = metrics.get("ingest_duration_seconds_sum", &[("result", "unavailable")]).unwrap();
-    assert!(took < 3.0, "{took}");
+    // A sender without a deadline waits for 4 s. The exact limit is tested on a paused clock, in ingest.
+    assert!(took < 4.0, "{took}");
 }

@@ -3,7 +3,7 @@
 use http::Method;
 use serde_json::{Value, json};
 use waystation_e2e::{
-    Hub, Output, Receiver, assert_mentions, cli, eventually, merge, released_waystation, secret, settings, to_yaml,
+    Hub, Output, Receiver, assert_mentions, cli, merge, released_waystation, secret, settings, to_yaml,
 };
 
 use crate::support::{assert_delivered, recipes, secret_of, start};
@@ -40,7 +40,7 @@ async fn one_senders_key_does_not_make_anothers_update_a_duplicate() {
 }
 
 #[tokio::test]
-async fn a_sender_of_the_first_release_keeps_its_answer_and_its_ids() {
+async fn a_sender_of_the_previous_release_keeps_its_answer_and_its_ids() {
     let sender = json!({"name": "shop", "scheme": "Bearer", "secretRefs": [{"name": "shop", "key": "value"}]});
     let manifests = [
         settings(json!({"ingest": {"senders": [sender], "idempotencyKey": [{"json": "/id"}]}})),
@@ -163,22 +163,7 @@ async fn check_and_explain_know_the_senders() {
     assert_mentions(&explain(&["--path=/gitlab", "--method=PUT"]).await, &["refused with 405"]);
     assert_mentions(&explain(&["--path=/gitlab", "--sender=tool"]).await, &["refused with 401"]);
     assert_mentions(&explain(&["--path=/tool/../gitlab"]).await, &["refused with 400"]);
-}
-
-#[tokio::test]
-async fn a_senders_path_waits_until_no_pod_of_the_first_release_would_ignore_it() {
-    let shop = json!({"name": "shop", "scheme": "Bearer", "secretRefs": [{"name": "shop", "key": "value"}]});
-    let manifests = |sender: &Value| [settings(json!({"ingest": {"senders": [sender]}})), secret("shop", "token")];
-    let mut hub = Hub::separate(&manifests(&shop)).await;
-    let post = async |hub: &Hub| hub.sender().post_with(&[("Authorization", "Bearer token")], "m").await.status;
-    hub.dispatchers[0].stop().await;
-    hub.dispatchers[0].restart_with(&released_waystation());
-    hub.dispatchers[0].ready().await;
-
-    hub.write(&manifests(&merge(shop, json!({"path": "/shop"})))).await;
-    hub.wait_for_status("the edit is held back", |status| status.to_string().contains("needs feature level 2")).await;
-    assert_eq!(post(&hub).await, 202);
-
-    hub.dispatchers[0].stop().await;
-    eventually("the path is in force", async || post(&hub).await == 401).await;
+    let without_proof = explain(&["--path=/tool"]).await;
+    assert!(without_proof.starts_with("outcome:     the request would be refused with 401"), "{without_proof}");
+    assert!(!without_proof.contains("would get") && !without_proof.contains("GETS IT"), "{without_proof}");
 }

@@ -11,13 +11,23 @@ pub fn secret_of(name: &str) -> String {
     format!("{name:x<8}SECRET00")
 }
 
-/// Settings with these senders of `docs/senders.md`, and their Secrets.
+/// Settings with these senders of `docs/reference/providers.md`, and their Secrets.
 pub fn recipes(names: &[&str]) -> Vec<Value> {
-    let recipe = |name: &&str| from_yaml(&documented("senders.md", &format!("- name: {name}\n")))[0][0].clone();
+    let recipe =
+        |name: &&str| from_yaml(&documented("reference/providers.md", &format!("- name: {name}\n")))[0][0].clone();
     let mut manifests = vec![settings(json!({"ingest": {"senders": Vec::from_iter(names.iter().map(recipe))}}))];
     for name in names {
         let entries = json!({"secret": secret_of(name), "verifyToken": "chosen text"});
         manifests.push(merge(secret(name, "unused"), json!({"stringData": entries})));
+    }
+    manifests
+}
+
+/// The same, with these texts in the senders' Secrets.
+pub fn recipes_with(secrets: &[(&str, String)]) -> Vec<Value> {
+    let mut manifests = recipes(&Vec::from_iter(secrets.iter().map(|(name, _)| *name)));
+    for (manifest, (_, text)) in manifests[1..].iter_mut().zip(secrets) {
+        manifest["stringData"]["secret"] = json!(text);
     }
     manifests
 }

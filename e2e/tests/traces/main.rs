@@ -90,6 +90,10 @@ async fn one_trace_leads_from_the_sender_through_a_retry_to_the_receiver_and_has
     assert_eq!(hex::encode(&accept.span.parent_span_id), SENDERS_SPAN);
     assert_eq!(attribute(&accept.span.attributes, "waystation.message.id"), id);
     assert_eq!(attribute(&accept.span.attributes, "http.response.status_code"), "202");
+    assert_eq!(attribute(&accept.span.attributes, "http.request.method"), "POST");
+    assert_eq!(attribute(&first.span.attributes, "error.type"), "500");
+    assert_eq!(attribute(&second.span.attributes, "http.request.resend_count"), "1");
+    assert!(second.span.attributes.iter().all(|attribute| attribute.key != "error.type"));
 
     let expected = [(first, "500", StatusCode::Error), (second, "200", StatusCode::Unset)];
     for ((Exported { resource, span }, status, code), request) in expected.into_iter().zip(billing.requests()) {
@@ -99,6 +103,9 @@ async fn one_trace_leads_from_the_sender_through_a_retry_to_the_receiver_and_has
         assert_eq!(span.parent_span_id, accept.span.span_id);
         assert_eq!(attribute(&span.attributes, "waystation.attempt"), request.attempt().to_string());
         assert_eq!(attribute(&span.attributes, "http.response.status_code"), status);
+        assert_eq!(attribute(&span.attributes, "http.request.method"), "POST");
+        assert_eq!(attribute(&span.attributes, "server.address"), billing.address().ip().to_string());
+        assert_eq!(attribute(&span.attributes, "server.port"), billing.address().port().to_string());
         assert_eq!(span.status.unwrap().code(), code);
         assert_eq!(request.header_values("traceparent"), [format!("00-{TRACE}-{}-01", hex::encode(&span.span_id))]);
         assert_eq!(request.header("tracestate"), Some("shop=1"));
@@ -120,7 +127,10 @@ async fn the_usual_variables_are_obeyed_and_a_stopping_hub_sends_its_last_spans(
         .env("OTEL_EXPORTER_OTLP_HEADERS", "x-team=payments")
         .env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")
         .env("OTEL_SERVICE_NAME", "hub")
-        .env("OTEL_TRACES_SAMPLER", "parentbased_always_off")
+        .env("OTEL_TRACES_SAMPLER", "ParentBased_Always_Off")
+        .env("OTEL_TRACES_EXPORTER", "OTLP")
+        .env("OTEL_EXPORTER_OTLP_PROTOCOL", "HTTP/PROTOBUF")
+        .env("OTEL_RESOURCE_ATTRIBUTES", "service.name=overridden,team=Pay%2C%20Inc")
         .start(&[billing.destination("billing", json!({}))])
         .await;
 
@@ -131,6 +141,7 @@ async fn the_usual_variables_are_obeyed_and_a_stopping_hub_sends_its_last_spans(
 
     for Exported { resource, span } in wait_for_spans::<2>(&collector).await {
         assert_eq!(attribute(&resource, "service.name"), "hub");
+        assert_eq!(attribute(&resource, "team"), "Pay, Inc");
         assert_eq!(hex::encode(span.trace_id), TRACE);
     }
     assert_eq!(collector.requests()[0].header("x-team"), Some("payments"));

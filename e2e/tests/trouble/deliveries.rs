@@ -32,7 +32,8 @@ async fn a_receiver_that_keeps_rejecting_is_reported_with_the_share_and_the_next
     assert_eq!(trouble["severity"], "warning");
     assert_mentions(&status_without_problems(&hub).await, &["Warning: ", "100%"]);
     hub.wait_for_trouble_gauge("picky", "Rejecting").await;
-    assert_eq!(hub.metrics().await.get("trouble", &[("destination", "tolerant")]), None, "one in eight is no trouble");
+    hub.wait_for_trouble_gauge("tolerant", "Retrying").await;
+    assert_eq!(hub.destination("tolerant").await["troubles"], json!(["Retrying"]), "one in eight is not `Rejecting`");
 }
 
 #[tokio::test]

@@ -3,8 +3,10 @@
 
 mod deliveries;
 mod filters;
+mod health;
 mod loss;
 mod nats;
+mod pauses;
 mod queues;
 mod senders;
 mod support;

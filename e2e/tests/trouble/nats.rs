@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 use waystation_e2e::{
-    Hub, Nats, NatsOptions, PATIENCE, Receiver, Reply, SmallDisk, assert_mentions, eventually, merge,
+    Hub, Nats, NatsOptions, PATIENCE, Receiver, Reply, SmallDisk, assert_mentions, eventually, merge, noise,
 };
 
 use crate::support::{HAS_PROBLEMS, row, status_without_problems};
@@ -34,7 +34,7 @@ async fn status_answers_while_run_waits_for_nats() {
 async fn a_stream_that_has_lost_a_replica_is_named_until_the_node_is_back() {
     let receiver = Receiver::start().await;
     let builder = Hub::builder().separate(1, 1).nats(Nats::cluster().await);
-    let mut hub = builder.start(&[receiver.destination("billing", json!({}))]).await;
+    let mut hub = builder.start(&["billing", "b", "c", "d", "e"].map(|id| receiver.destination(id, json!({})))).await;
     let queue = hub.jetstream().await.stream("billing", "queue").await.unwrap();
     let follower = hub.nats().node_named(queue["cluster"]["replicas"][0]["name"].as_str().unwrap()).unwrap();
 
@@ -44,6 +44,12 @@ async fn a_stream_that_has_lost_a_replica_is_named_until_the_node_is_back() {
     assert_eq!(trouble["severity"], "problem");
     assert_eq!(hub.cli(&["status"]).await.code, HAS_PROBLEMS);
     hub.wait_for_trouble_gauge("billing", "StreamDegraded").await;
+    eventually("the streams that have lost the node are one line", async || {
+        let text = hub.cli(&["status"]).await.stdout;
+        let lines = Vec::from_iter(text.lines().filter(|line| line.contains("has lost its replica")));
+        if matches!(lines[..], [line] if line.contains("6 destinations (")) { Ok(()) } else { Err(text) }
+    })
+    .await;
 
     hub.nats().nodes[follower].restart();
     hub.wait_for_end_of_trouble("StreamDegraded").await;
@@ -131,7 +137,7 @@ async fn a_full_disk_under_an_external_nats_is_named() {
     disk.fill();
 
     eventually("status gives NATS's reason", async || {
-        hub.sender().post("refused ".repeat(8192)).await.refused(503);
+        hub.sender().post(noise(64 << 10)).await.refused(503);
         let text = hub.cli(&["status"]).await.text();
         if text.contains("no space left") { Ok(()) } else { Err(text) }
     })

@@ -1,7 +1,9 @@
 //! Queues that are full, and Destinations that have none.
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Kubernetes, Namespace, Nats, NatsOptions, Receiver, assert_mentions, eventually, settings};
+use waystation_e2e::{
+    Hub, Kubernetes, Namespace, Nats, NatsOptions, Receiver, assert_mentions, eventually, noise, settings,
+};
 
 use crate::support::{row, status_without_problems};
 
@@ -9,14 +11,14 @@ use crate::support::{row, status_without_problems};
 async fn fill(hub: &Hub) {
     let refusals = async || hub.metrics().await.count("ingest_queue_full_total", &[]);
     eventually("a queue is full", async || {
-        while hub.sender().post("x".repeat(16 * 1024)).await.status == 202 {}
+        while hub.sender().post(noise(16 * 1024)).await.status == 202 {}
         refusals().await > 0
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_full_queue_is_reported_everywhere_until_it_has_room() {
+async fn a_full_queue_is_reported_everywhere_and_its_refusals_are_still_shown_once_it_has_room() {
     let namespace = Namespace::create().await;
     let receiver = Receiver::stopped();
     let cramped = receiver.destination("cramped", json!({"offlineRetry": "200ms", "storage": {"queue": "256Ki"}}));
@@ -39,15 +41,9 @@ async fn a_full_queue_is_reported_everywhere_until_it_has_room() {
 
     receiver.up().await;
 
-    hub.wait_for_end_of_trouble("QueueFull").await;
-    assert_ne!(hub.destination("cramped").await["full"], true);
-    namespace
-        .wait_for("cramped", "is well again", |found| {
-            Kubernetes::is_ready(found)
-                && !says_full(found)
-                && Kubernetes::condition(found, "Degraded")["status"] != "True"
-        })
-        .await;
+    hub.wait_for("cramped", "has room", |status| status["full"] != true).await;
+    namespace.wait_for("cramped", "is ready", Kubernetes::is_ready).await;
+    hub.wait_for_trouble("QueueFull", &["was full", "has refused", "storage.queue"]).await;
 }
 
 #[tokio::test]
@@ -102,9 +98,15 @@ async fn a_destination_without_queues_counts_the_messages_that_it_misses() {
     // Nobody knows what the invalid filter was meant to match, so it misses every message.
     for (id, count) in [("greedy", greedy_before + 2), ("misspelt", misspelt_before + 5)] {
         hub.wait_for_metric("dropped_messages_total", &[("destination", id), ("reason", "no_queue")], count).await;
-        let trouble = hub.wait_for_trouble("NoQueue", &[&format!("has missed {count} messages")]).await;
-        assert_eq!(trouble["destination"], id);
-        assert_eq!(trouble["severity"], "warning");
+        // The other destination's count may pass through the same number.
+        let words = format!("has missed {count} messages");
+        let trouble_in = |status: &Value| {
+            let mut troubles = status["troubles"].as_array().into_iter().flatten();
+            let own = troubles.find(|trouble| trouble["kind"] == "NoQueue" && trouble["destination"] == id);
+            own.filter(|trouble| trouble["message"].to_string().contains(&words)).cloned()
+        };
+        let status = hub.wait_for_status(&format!("{id} {words}"), |status| trouble_in(status).is_some()).await;
+        assert_eq!(trouble_in(&status).unwrap()["severity"], "warning");
         namespace.wait_for_event(id, "NoQueue").await;
         hub.wait_for_trouble_gauge(id, "NoQueue").await;
     }

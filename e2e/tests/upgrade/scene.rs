@@ -8,10 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use serde_json::{Value, json};
 use standardwebhooks::Webhook;
-use waystation_e2e::{Answer, Output, PATIENCE, Receiver, Reply, Sender};
-use waystation_e2e::{eventually, eventually_within, merge, settings};
+use waystation_e2e::{Answer, Output, PATIENCE, Receiver, Reply, Sender, eventually, eventually_within, merge};
 
-/// The destinations, each named for the state in which it keeps its messages until the receiver is mended.
+/// The destinations, each named for the state in which it keeps its messages until the receiver is repaired.
 const DESTINATIONS: [&str; 5] = ["queued", "retrying", "blocked", "dead", "live"];
 const ORDERED: [&str; 3] = ["queued", "blocked", "live"];
 const KEYS: usize = 3;
@@ -35,19 +34,21 @@ pub struct Scene {
     /// Where to post. A message that one ingest does not take goes to the next.
     pub ingests: Vec<Sender>,
     receiver: Receiver,
+    /// Makes the settings from a spec, and so decides whether the queues are elastic.
+    settings: fn(Value) -> Value,
     /// The id of each accepted message. Its index is the message's body, and decides its key.
     accepted: RefCell<Vec<String>>,
 }
 
 impl Scene {
     /// Makes the receiver fail in each destination's own way.
-    pub fn new(receiver: Receiver) -> Self {
+    pub fn new(receiver: Receiver, settings: fn(Value) -> Value) -> Self {
         receiver.answer(|request| match request.target.as_str() {
             "/live" => Reply::ok(),
             "/queued" => Reply::status(503),
             _ => Reply::status(400),
         });
-        Self { ingests: Vec::new(), receiver, accepted: RefCell::default() }
+        Self { ingests: Vec::new(), receiver, settings, accepted: RefCell::default() }
     }
 
     /// The settings, then the Secret and the destinations. They use nothing that the first release lacks.
@@ -55,7 +56,7 @@ impl Scene {
         let secret = |key: &str| json!({"name": "credentials", "key": key});
         let sender = json!({"name": "shop", "scheme": "Bearer", "secretRefs": [secret("sender")]});
         let mut manifests = vec![
-            settings(json!({
+            (self.settings)(json!({
                 "dispatchFromEndpoint": !hold,
                 "offlineRetry": "1s",
                 "errorRetry": "2s",
@@ -75,7 +76,7 @@ impl Scene {
                 "signing": {"secretRefs": [secret("signing")]},
             });
             if ORDERED.contains(&name) {
-                spec = merge(spec, json!({"ordering": {"key": [{"header": "X-Key"}]}}));
+                spec = merge(spec, json!({"ordering": {"key": [{"header": "X-Customer"}]}}));
             }
             if name == "dead" {
                 spec = merge(spec, json!({"errorGiveup": 0}));
@@ -83,6 +84,12 @@ impl Scene {
             manifests.push(self.receiver.destination(name, spec));
         }
         manifests
+    }
+
+    /// Waits until every destination is in force.
+    pub async fn wait_until_ready(hub: &impl Controls) {
+        let are_ready = |status: &Value| DESTINATIONS.into_iter().all(|name| entry(status, name)["ready"] == true);
+        wait_for_status(hub, "every destination is ready", are_ready).await;
     }
 
     /// Has the hub store messages of every kind, and leaves the hold on.
@@ -140,7 +147,7 @@ impl Scene {
         let number = self.accepted.borrow().len();
         let key = (number % KEYS).to_string();
         let token = format!("Bearer {SENDER_TOKEN}");
-        let headers = [("authorization", token.as_str()), ("x-kind", "order"), ("x-key", &key)];
+        let headers = [("authorization", token.as_str()), ("x-kind", "order"), ("x-customer", &key)];
         let mut turn = number;
         let answer = eventually_within(PATIENCE * 2, "a message is accepted", async || {
             turn += 1;
@@ -161,7 +168,7 @@ impl Scene {
         eventually("more messages are accepted", async || self.accepted.borrow().len() >= goal).await;
     }
 
-    /// Mends the receiver, ends the hold and replays the dead letters. Each destination must then get every message.
+    /// Repairs the receiver, ends the hold and replays the dead letters. Each destination must then get every message.
     pub async fn assert_all_is_delivered(&self, hub: &impl Controls) {
         self.end_hold(hub).await;
         self.receiver.answer_status(200);
@@ -207,7 +214,7 @@ impl Scene {
             assert_eq!(request.header("webhook-signature"), Some(signature.as_str()));
 
             let number: usize = request.text().parse().unwrap();
-            assert_eq!(request.header_values("x-key"), [(number % KEYS).to_string()]);
+            assert_eq!(request.header_values("x-customer"), [(number % KEYS).to_string()]);
             assert_eq!(request.header("waystation-path"), Some("/orders"));
             ids.insert(request.id().to_owned());
         }

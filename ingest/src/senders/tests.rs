@@ -31,7 +31,11 @@ impl Hub {
 
     /// The sender's name, or why the request is refused.
     fn verify(&self, head: &Parts, body: &[u8], now: u64) -> String {
-        match Gate::at(head.uri.path(), &self.senders, &self.secrets).unwrap().identify(head, Some(body), now) {
+        match Gate::at(head.uri.path(), &self.senders, &self.secrets, &HashMap::new()).unwrap().identify(
+            head,
+            Some(body),
+            now,
+        ) {
             Ok(identified) => identified.unwrap().sender.name.clone(),
             Err(refused) => refused.to_string(),
         }

@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use http::request::Parts;
 use http::{HeaderMap, Uri};
 use percent_encoding::percent_decode_str;
-use waystation_crds::config::TokenPlace;
+use waystation_crds::config::{TokenPlace, decode_base64};
 
-use super::proof::{Fault, Proof, decode_base64, header};
+use super::proof::{Fault, Proof, header};
 
 /// Reads `Authorization: Bearer <token>`.
 pub(super) fn read_bearer(headers: &HeaderMap) -> Result<Proof<'_>, Fault> {
@@ -27,7 +27,7 @@ pub(super) fn read_basic<'a>(headers: &HeaderMap, username: &str) -> Result<Proo
 }
 
 /// The credentials in `Authorization`, if they are of this scheme.
-fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Result<&'a str, Fault> {
+pub(super) fn authorization<'a>(headers: &'a HeaderMap, scheme: &str) -> Result<&'a str, Fault> {
     match header(headers, "authorization")?.split_once(' ') {
         Some((given, credentials)) if given.eq_ignore_ascii_case(scheme) => Ok(credentials.trim()),
         _ => Err(Fault::NoProof),

@@ -17,7 +17,7 @@ const SETTLING: Duration = Duration::from_millis(250);
 pub(super) struct Timeouts {
     /// From the start of the connection to its first byte.
     pub first_byte: Duration,
-    /// From the first byte of a request to the end of its headers.
+    /// From the first byte of an HTTP/1.1 request to the end of its headers.
     pub head: Duration,
     /// From an answer to the next request.
     pub idle: Duration,
@@ -72,9 +72,9 @@ impl Activity {
         });
     }
 
-    /// Notes when the headers that are now arriving began, or that none are arriving.
-    pub(super) fn set_head_since(&self, since: Option<Instant>) {
-        self.change(|state| state.head_since = since);
+    /// Notes that no headers are arriving any more.
+    pub(super) fn end_head(&self) {
+        self.change(|state| state.head_since = None);
     }
 
     /// Notes that a request's headers have arrived.
@@ -167,7 +167,7 @@ mod tests {
         activity.note_bytes();
         assert_eq!(ending(&activity, &slots).await, Some((Ending::SlowHead, 6)));
 
-        activity.set_head_since(None);
+        activity.end_head();
         let request = activity.open_request();
         activity.note_bytes();
         assert_eq!(ending(&activity, &slots).await, None);

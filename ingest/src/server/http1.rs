@@ -4,38 +4,34 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use http::HeaderValue;
-use http::header::CONNECTION;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 
 use super::activity::Ending;
+use super::closing::{close, count, refuse};
+use super::connection::{Connection, HEAD_BUFFER};
 use super::socket::Socket;
-use super::{Connection, HEAD_BUFFER, close, count, refuse};
 use crate::answer::Refused;
 
 /// Answers requests until the connection ends.
 pub(super) async fn serve(connection: &Connection, mut socket: Socket) {
     while let Some(still_open) = serve_until_stall(connection, socket).await {
-        connection.activity.set_head_since(None);
+        connection.activity.end_head();
         socket = still_open;
     }
 }
 
-/// Returns the socket if what seemed to be slow headers was no request at all. It was then the end of a refused body,
-/// or the line break that some clients add after a body, and the connection is only idle.
+/// Returns the socket if what seemed to be slow headers was no request at all. It was then the line break that some
+/// clients add after a body, and the connection is only idle.
 async fn serve_until_stall(connection: &Connection, socket: Socket) -> Option<Socket> {
     let last_was_refused = &AtomicBool::new(false);
     let service = service_fn(move |request| {
         let open_request = connection.activity.open_request();
-        connection.activity.set_head_since(None);
+        connection.activity.end_head();
         Box::pin(async move {
-            let mut reply = connection.answer(request).await;
+            let reply = connection.answer(request).await;
             last_was_refused.store(!reply.status().is_success(), Ordering::Relaxed);
-            if connection.server.is_leaving() {
-                reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-            }
             drop(open_request);
             Ok::<_, Infallible>(reply)
         })

@@ -9,41 +9,19 @@ use hyper::rt::Executor;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 use tokio::time::timeout;
 
-use super::activity::Ending;
+use super::closing::count;
+use super::connection::{Connection, HEAD_BUFFER, STREAMS_PER_CONNECTION};
 use super::socket::Socket;
-use super::{Connection, HEAD_BUFFER, MOST_BEYOND_LIMIT, count};
 use crate::answer::{Refused, Reply};
-
-const STREAMS_PER_CONNECTION: u32 = 100;
 
 /// How many bytes of bodies a connection may have sent that are not yet charged to the pod's memory.
 const WINDOW: u32 = 64 << 10;
 
 /// hyper has the same limit for HTTP/1.1.
-const MOST_HEADERS: usize = 100;
-
-/// The limits on the streams of all connections together. In HTTP/1.1 the limit on connections also bounds the memory
-/// for open requests. These keep that bound when one connection can have many.
-pub(super) struct Streams {
-    /// A permit for each request that is being read or stored. Further ones are answered 503.
-    requests: Arc<Semaphore>,
-    /// A permit for each stream, until its answer has been sent. Further ones are reset.
-    open: Arc<Semaphore>,
-}
-
-impl Streams {
-    pub(super) fn new(max_connections: usize) -> Self {
-        let requests = max_connections.max(STREAMS_PER_CONNECTION as usize);
-        Self {
-            requests: Arc::new(Semaphore::new(requests)),
-            open: Arc::new(Semaphore::new(requests + MOST_BEYOND_LIMIT)),
-        }
-    }
-}
+const MAX_HEADERS: usize = 100;
 
 /// Answers requests until the connection ends.
 pub(super) async fn serve(connection: Arc<Connection>, socket: Socket) {
@@ -57,11 +35,7 @@ pub(super) async fn serve(connection: Arc<Connection>, socket: Socket) {
         biased;
         _ = &mut http => return,
         () = connection.closed.cancelled() => {}
-        ending = connection.ending() => {
-            if ending == Ending::SlowHead {
-                count(&Refused::TooSlow);
-            }
-        }
+        _ = connection.ending() => {}
     }
     // The sender is told to go away, and the requests that it has already sent are still answered.
     http.as_mut().graceful_shutdown();
@@ -77,8 +51,8 @@ async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Resu
         count(&refused);
         Ok(refused.reply())
     };
-    if request.headers().len() > MOST_HEADERS {
-        return refuse(Refused::TooManyHeaders(MOST_HEADERS));
+    if request.headers().len() > MAX_HEADERS {
+        return refuse(Refused::TooManyHeaders(MAX_HEADERS));
     }
     let server = connection.server.clone();
     let Ok(permit) = server.streams.requests.clone().try_acquire_owned() else { return refuse(Refused::Overloaded) };

@@ -7,10 +7,11 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::time::Instant;
 
 use super::activity::Activity;
-use super::frames::{FrameScanner, PREFACE};
+
+/// The first bytes of an HTTP/2 connection.
+pub(super) const PREFACE: &[u8; 24] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// The version of HTTP that a connection speaks.
 pub(super) enum Protocol {
@@ -23,13 +24,14 @@ pub(super) struct Socket {
     activity: Arc<Activity>,
     /// The bytes that were read to detect the protocol, and that hyper has yet to get.
     unread: Vec<u8>,
-    /// Follows the frames, if the protocol is HTTP/2.
-    frames: Option<FrameScanner>,
+    /// In HTTP/2 an idle connection has pings, so bytes are no sign of a request. The connection then counts as idle
+    /// until a request's headers are whole.
+    is_http2: bool,
 }
 
 impl Socket {
     pub(super) fn new(stream: TcpStream, activity: Arc<Activity>) -> Self {
-        Self { stream, activity, unread: Vec::new(), frames: None }
+        Self { stream, activity, unread: Vec::new(), is_http2: false }
     }
 
     /// Reads until the first bytes either are the preface of HTTP/2 or cannot become it.
@@ -47,7 +49,8 @@ impl Socket {
         if start != *PREFACE {
             return Ok(Protocol::Http1);
         }
-        self.frames = Some(FrameScanner::default());
+        self.is_http2 = true;
+        self.activity.end_head();
         Ok(Protocol::Http2)
     }
 
@@ -66,11 +69,8 @@ impl AsyncRead for Socket {
         }
         let filled_before = buffer.filled().len();
         ready!(Pin::new(&mut this.stream).poll_read(cx, buffer))?;
-        let arrived = &buffer.filled()[filled_before..];
-        match &mut this.frames {
-            _ if arrived.is_empty() => {}
-            Some(frames) => this.activity.set_head_since(frames.scan(arrived, Instant::now())),
-            None => this.activity.note_bytes(),
+        if !this.is_http2 && buffer.filled().len() > filled_before {
+            this.activity.note_bytes();
         }
         Poll::Ready(Ok(()))
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use waystation_crds::Invalid;
-use waystation_crds::config::{DestinationConfig, Settings};
+use waystation_crds::config::{DestinationConfig, Settings, removed_reads, require_choices};
 use waystation_crds::resource::DestinationSpec;
 
 use super::manifests::Manifests;
@@ -45,7 +45,10 @@ impl Manifests {
                 checked.errors.push(format!("{origin}: OverLimit: {}", finding.message));
                 continue;
             }
-            let compiled = spec.clone().and_then(|spec| compile_as_new(namespace, name, spec, &checked.settings));
+            let compiled = spec
+                .clone()
+                .map(Arc::unwrap_or_clone)
+                .and_then(|spec| compile_as_new(namespace, name, spec, &checked.settings));
             let config = match compiled {
                 Ok(config) => config,
                 Err(invalid) => {
@@ -60,11 +63,21 @@ impl Manifests {
                 checked.warnings.push(format!("{origin}: OverLimit: {}", tenants::over_limit(namespace, most)));
             }
             checked.flaws.extend(config.flaws().iter().map(|flaw| format!("{origin}: {}", flaw.invalid)));
+            let reads =
+                spec.iter().flat_map(|spec| removed_reads::in_destination(spec, &checked.settings.kept_headers));
+            checked.warnings.extend(reads.map(|read| format!("{origin}: {read}")));
             // Secrets are seldom kept beside the manifests that use them, so one that is missing is only a warning.
             let secrets = Secrets::new(&self.resources, namespace);
             let unusable = secrets.complete(&config, None).err();
             for invalid in secrets.into_warnings().into_iter().chain(unusable) {
                 checked.warnings.push(format!("{origin}: {invalid}"));
+            }
+            if let Some(Err(unlisted)) =
+                config.account().map(|account| account.check_audience(&checked.settings.audiences))
+            {
+                // Without the settings among the files, it is not known which audiences they list.
+                let list = if self.resources.settings.is_some() { &mut checked.flaws } else { &mut checked.warnings };
+                list.push(format!("{origin}: {unlisted}"));
             }
             let holder = *holders.entry(config.id.folded().to_owned()).or_insert(origin);
             if holder == origin {
@@ -80,10 +93,12 @@ impl Manifests {
     fn check_settings(&self, checked: &mut Checked) {
         let Some(Resource { namespace, uid, spec, .. }) = &self.resources.settings else { return };
         let origin = &self.origins[uid];
-        match spec.clone().and_then(|spec| Settings::compile_in(namespace, &spec)) {
+        match spec.clone().and_then(|spec| Settings::compile_in(namespace, &require_choices(&spec)?)) {
             Ok(settings) => checked.settings = settings,
             Err(invalid) => checked.errors.push(format!("{origin}: {invalid}")),
         }
+        let reads = spec.iter().flat_map(|spec| removed_reads::in_settings(spec, &checked.settings.kept_headers));
+        checked.warnings.extend(reads.map(|read| format!("{origin}: {read}")));
         let secrets = Secrets::new(&self.resources, namespace);
         let (_, unusable) = secrets.senders(&checked.settings);
         for invalid in secrets.into_warnings().into_iter().chain(unusable) {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use waystation_crds::manifest::{self, Content, Manifest};
 use waystation_crds::resource::SETTINGS_NAME;
+use waystation_manifests::{Content, Manifest};
 
 use super::paths::{Files, Paths, ReadError};
 use crate::resources::{Resource, Resources};
@@ -22,6 +22,8 @@ pub struct Manifests {
     pub(super) resources: Resources,
     /// The file and resource behind each uid.
     pub(super) origins: HashMap<String, String>,
+    /// The `RouteTest`s, each with its file. Only `waystation test` looks at them.
+    tests: Vec<(PathBuf, Manifest)>,
     /// What is wrong beyond one resource's spec.
     pub(super) problems: Vec<String>,
     /// What is valid, and probably not meant.
@@ -36,10 +38,16 @@ impl Manifests {
         Ok(manifests)
     }
 
+    /// Each `RouteTest`, with the path and the content of its file.
+    pub fn tests(&self) -> impl Iterator<Item = (&Path, &[u8], &Manifest)> {
+        self.tests.iter().map(|(path, test)| (path.as_path(), self.files[path].as_slice(), test))
+    }
+
     /// Takes the files' new content. A file that cannot be parsed counts as it last was.
     pub(super) fn replace(&mut self, files: Files) {
         self.resources = Resources::default();
         self.origins.clear();
+        self.tests.clear();
         self.problems.clear();
         self.warnings.clear();
         self.last_good.retain(|path, _| files.contains_key(path));
@@ -64,22 +72,25 @@ impl Manifests {
         let last_good = self.last_good.get(path).map_or(&[][..], Vec::as_slice);
         // A redirection leaves a file empty while its command runs, and for good if that fails.
         let is_emptied = content.is_empty() && !last_good.is_empty();
-        match if is_emptied { Err(EMPTIED.into()) } else { manifest::parse(content) } {
+        match if is_emptied { Err(EMPTIED.into()) } else { waystation_manifests::parse(content) } {
             Ok(manifests) => {
                 self.last_good.insert(path.into(), content.into());
                 manifests
             }
             Err(cause) => {
                 self.problems.push(format!("{}: {cause}", path.display()));
-                manifest::parse(last_good).unwrap_or_default()
+                waystation_manifests::parse(last_good).unwrap_or_default()
             }
         }
     }
 
     fn add(&mut self, path: &Path, manifest: Manifest) {
+        if let Content::RouteTest(_) = manifest.content {
+            return self.tests.push((path.into(), manifest));
+        }
         let origin = format!("{}: {manifest}", path.display());
         let uid = format!("{}/{}/{}", manifest.kind(), manifest.namespace, manifest.name);
-        let Manifest { namespace, name, content, warnings } = manifest;
+        let Manifest { namespace, name, content, warnings, .. } = manifest;
         // There is one set of settings, whatever its namespace.
         let is_the_settings = matches!(content, Content::Settings(_)) && name == SETTINGS_NAME;
         let rival = self.resources.settings.as_ref().filter(|_| is_the_settings).map_or(&uid, |settings| &settings.uid);
@@ -100,6 +111,7 @@ impl Manifests {
             Content::Secret(Ok(data)) => {
                 self.resources.secrets.insert((namespace, name), data);
             }
+            Content::RouteTest(_) => {}
             Content::Secret(Err(invalid)) => self.problems.push(format!("{origin}: {invalid}")),
         }
     }

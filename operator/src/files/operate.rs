@@ -8,11 +8,12 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
-use waystation_queue::Error;
+use waystation_jetstream::Error;
 
 use super::manifests::Manifests;
 use super::paths::{Files, Paths};
-use crate::finding::{Finding, Reason, Verdict, Verdicts};
+use crate::error::OperatorError;
+use crate::finding::{Reason, Verdicts};
 use crate::hub::Hub;
 use crate::keys::Keys;
 use crate::reconcile::readiness::Outcome;
@@ -53,7 +54,7 @@ impl Manifests {
                     self.report(&hub, &outcome);
                 }
                 // The connection logs its own state.
-                Err(Error::Disconnected) => {}
+                Err(OperatorError::Nats(Error::Disconnected)) => {}
                 Err(error) => warn!(%error, "cannot reconcile"),
             }
             for complaint in complaints.iter().filter(|complaint| !logged.contains(*complaint)) {
@@ -91,34 +92,12 @@ impl Manifests {
     }
 
     fn report(&self, hub: &Hub, outcome: &Outcome) {
-        let mut destinations: Vec<_> =
-            outcome.findings.iter().filter_map(|(uid, finding)| self.verdict(uid, finding, outcome)).collect();
-        destinations.sort_by(|a, b| a.id.cmp(&b.id));
+        let destinations = outcome.verdicts(&self.resources);
         let problems = self.problems.iter().cloned().chain(self.settings_error(outcome)).collect();
         hub.take_verdicts_from(Arc::new(Verdicts { destinations, problems }));
         if outcome.findings.values().chain([&outcome.settings]).all(|finding| finding.reason != Reason::Progressing) {
             hub.mark_ready();
         }
-    }
-
-    fn verdict(&self, uid: &str, finding: &Finding, outcome: &Outcome) -> Option<Verdict> {
-        let (namespace, name, id) = match outcome.holders.get(uid) {
-            Some(&place) => {
-                let holder = &outcome.status.destinations[place];
-                (&holder.namespace, &holder.name, holder.id.as_str())
-            }
-            None => {
-                let resource = self.resources.destinations.iter().find(|resource| resource.uid == uid)?;
-                (&resource.namespace, &resource.name, outcome.id_of(resource))
-            }
-        };
-        Some(Verdict {
-            namespace: namespace.clone(),
-            name: name.clone(),
-            id: id.into(),
-            reason: finding.reason.label(),
-            message: finding.message.clone(),
-        })
     }
 }
 

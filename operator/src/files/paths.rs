@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-const LARGEST_FILE: u64 = 16 << 20;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 const ENDINGS: [&str; 3] = [".yaml", ".yml", ".json"];
 const STANDARD_INPUT: &str = "-";
 
@@ -82,7 +82,7 @@ fn read_file(path: &Path) -> Result<Vec<u8>, ReadError> {
         let source: Box<dyn Read> =
             if path == STANDARD_INPUT { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut content = Vec::new();
-        if source.take(LARGEST_FILE + 1).read_to_end(&mut content)? as u64 > LARGEST_FILE {
+        if source.take(MAX_FILE_BYTES + 1).read_to_end(&mut content)? as u64 > MAX_FILE_BYTES {
             return Err(io::Error::other("is larger than 16Mi"));
         }
         Ok(content)

@@ -1,13 +1,18 @@
 //! Comparing the manifests with what the last run left in NATS, before `run` starts.
 
+use waystation_cluster::{ConfigError, Entry, Snapshot};
+use waystation_crds::DestinationId;
 use waystation_crds::config::{DestinationConfig, Settings};
 use waystation_crds::resource::DeletionPolicy;
-use waystation_queue::{Entry, Error, Queue, Queues, Snapshot};
+use waystation_jetstream::Error;
+use waystation_message::Queue;
+use waystation_queue::Queues;
 
 use super::manifests::Manifests;
+use crate::error::OperatorError;
 use crate::hub::Hub;
-use crate::reconcile::cleanup::purge_deleted;
-use crate::reconcile::plan::new_flaws;
+use crate::reconcile::cleanup::purge;
+use crate::reconcile::planner::new_flaws;
 use crate::resources::Resource;
 
 /// What to do with the messages of a destination that is no longer in the manifests.
@@ -30,11 +35,11 @@ pub struct Leftovers {
 
 impl Manifests {
     /// Finds what would keep these manifests from taking over from the last run.
-    pub async fn leftovers(&self, hub: &Hub, removed: Removed) -> Result<Leftovers, Error> {
+    pub async fn leftovers(&self, hub: &Hub, removed: Removed) -> Result<Leftovers, OperatorError> {
         let published = match Snapshot::load(&hub.nats).await {
             Ok(Some((snapshot, _))) => snapshot.destinations,
-            Ok(None) | Err(Error::NoStream) => Vec::new(),
-            Err(error) => return Err(error),
+            Ok(None) | Err(ConfigError::Nats(Error::NoStream)) => Vec::new(),
+            Err(error) => return Err(error.into()),
         };
         let checked = self.check();
         let mut leftovers =
@@ -47,10 +52,15 @@ impl Manifests {
         let has_empty_file = self.files.values().any(Vec::is_empty);
         for entry in published.iter().filter(|entry| !self.origins.contains_key(&entry.uid)) {
             let Some(id) = entry.id().filter(|id| !present.iter().any(|config| config.id == *id)) else { continue };
+            // A tenant's Destination also adopts the queues that have its id without the namespace.
+            let mut neighbours = self.resources.destinations.iter().filter(|other| other.namespace == entry.namespace);
+            if neighbours.any(|other| DestinationId::new(other.wanted_id()).is_ok_and(|wanted| wanted == id)) {
+                continue;
+            }
             let queues = Queues::of(&hub.nats, &id);
             let purges_by_policy = entry.spec.deletion_policy == Some(DeletionPolicy::Purge) && !has_empty_file;
             if removed == Removed::Purge || purges_by_policy {
-                purge_deleted(&queues, id.as_str()).await?;
+                purge(&queues, id.as_str()).await?;
             }
             let messages = queues.stream(Queue::Queue).length().await? + queues.stream(Queue::Retry).length().await?;
             if messages > 0 {

@@ -2,27 +2,32 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt};
 use kube::ResourceExt;
-use kube::api::{Api, DynamicObject};
-use kube::runtime::WatchStreamExt;
+use kube::api::Api;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{Store, reflector};
 use kube::runtime::watcher::{self, Event, watcher};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 use waystation_crds::resource::DestinationStatus;
 
+use super::object::Object;
 use super::scope::{Kind, Scope, WATCH_SECONDS};
-use super::view::{Object, View};
-use crate::finding::{Verdict, VerdictSource, Verdicts};
+use super::view::View;
+use crate::finding::{Reason, Verdict, VerdictSource};
 use crate::resources::SECRET_LABEL;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// A watch is reported once it has kept failing for this long, with no gap of [`MAX_GAP`].
+const BROKEN_AFTER: Duration = Duration::from_secs(30);
+const MAX_GAP: Duration = Duration::from_secs(10);
 
 /// A watched namespace that cannot be listed holds up the rest of the hub for this long.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,7 +46,27 @@ struct Lists(Vec<List>);
 struct List {
     kind: Kind,
     namespace: String,
-    store: Store<DynamicObject>,
+    store: Store<Object>,
+    failures: Arc<Mutex<Failures>>,
+}
+
+/// When the first and the last came of a watch's latest run of failures. A watch that works again does not say so.
+#[derive(Default)]
+struct Failures(Option<(Instant, Instant)>);
+
+impl Failures {
+    fn note(&mut self, now: Instant) {
+        self.0 = Some((self.began(now).unwrap_or(now), now));
+    }
+
+    /// When the run began, unless it has ended.
+    fn began(&self, now: Instant) -> Option<Instant> {
+        self.0.filter(|(_, last)| now - *last < MAX_GAP).map(|(first, _)| first)
+    }
+
+    fn have_lasted(&self, now: Instant) -> bool {
+        self.0.is_some_and(|(first, last)| self.began(now).is_some() && last - first >= BROKEN_AFTER)
+    }
 }
 
 impl Cache {
@@ -53,12 +78,16 @@ impl Cache {
             let all = || watcher::Config::default().timeout(WATCH_SECONDS);
             let secrets = all().labels(&format!("{SECRET_LABEL}=true"));
             let mut selections = vec![(Kind::Destination, all()), (Kind::Settings, all()), (Kind::Secret, secrets)];
+            if namespace != scope.namespace {
+                selections.push((Kind::Service, all()));
+            }
             if let Some(name) = scope.binding_in(namespace) {
                 selections.push((Kind::RoleBinding, all().fields(&format!("metadata.name={name}"))));
             }
             for (kind, selection) in selections {
                 let writer = Writer::new(kind.resource());
-                let list = List { kind, namespace: namespace.into(), store: writer.as_reader() };
+                let list =
+                    List { kind, namespace: namespace.into(), store: writer.as_reader(), failures: Arc::default() };
                 let watch = list.clone().follow(kind.api(scope, namespace), selection, writer, changed.clone());
                 watches.push(AbortOnDropHandle::new(tokio::spawn(watch)));
                 lists.push(list);
@@ -103,6 +132,7 @@ impl Cache {
                 Kind::Destination => &mut view.destinations,
                 Kind::Settings => &mut view.settings,
                 Kind::Secret => &mut view.secrets,
+                Kind::Service => &mut view.services,
                 Kind::RoleBinding => &mut view.bindings,
             };
             objects.extend(list.store.state());
@@ -118,18 +148,8 @@ impl List {
         matches!(self.store.wait_until_ready().now_or_never(), Some(Ok(())))
     }
 
-    async fn follow(
-        self,
-        api: Api<DynamicObject>,
-        selection: watcher::Config,
-        writer: Writer<DynamicObject>,
-        changed: Arc<Notify>,
-    ) {
-        let slimmed = watcher(api, selection).modify(|object| {
-            object.metadata.managed_fields = None;
-            object.metadata.annotations = None;
-        });
-        let mut events = reflector(writer, slimmed).boxed();
+    async fn follow(self, api: Api<Object>, selection: watcher::Config, writer: Writer<Object>, changed: Arc<Notify>) {
+        let mut events = reflector(writer, watcher(api, selection)).boxed();
         let mut revisions = HashMap::new();
         let mut last_error = String::new();
         while let Some(event) = events.next().await {
@@ -151,6 +171,7 @@ impl List {
                     true
                 }
                 Err(error) => {
+                    self.failures.lock().note(Instant::now());
                     if std::mem::replace(&mut last_error, error.to_string()) != last_error {
                         warn!(kind = ?self.kind, namespace = self.namespace, %error, "cannot watch");
                     }
@@ -167,20 +188,36 @@ impl List {
 
 /// The verdicts are read from the resources' status, so that an operator that does not lead can answer too.
 impl VerdictSource for Lists {
-    fn verdicts(&self) -> Verdicts {
+    fn destinations(&self) -> Vec<Verdict> {
         let objects = self.0.iter().filter(|list| list.kind == Kind::Destination).flat_map(|list| list.store.state());
         let mut destinations: Vec<_> = objects.filter_map(|object| verdict(&object)).collect();
         destinations.sort_by(|a, b| a.id.cmp(&b.id));
-        let unread: BTreeSet<_> = self.0.iter().filter(|list| !list.is_listed()).map(|list| &list.namespace).collect();
+        destinations
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let is_unread = |list: &&List| !list.is_listed() || list.failures.lock().have_lasted(Instant::now());
+        let unread: BTreeSet<_> = self.0.iter().filter(is_unread).map(|list| &list.namespace).collect();
         let problem = |namespace| {
             format!("the namespace {namespace} cannot be read, so no change to its Destinations is put in force")
         };
-        Verdicts { destinations, problems: unread.into_iter().map(problem).collect() }
+        let settings = self.0.iter().filter(|list| list.kind == Kind::Settings).flat_map(|list| list.store.state());
+        unread.into_iter().map(problem).chain(settings.filter_map(|object| settings_problem(&object))).collect()
     }
 }
 
+/// Why the hub's settings are not in force, if they are not.
+fn settings_problem(object: &Object) -> Option<String> {
+    let status = object.status();
+    let ready = status["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Ready")?;
+    let reasons =
+        [Reason::InvalidSpec, Reason::AwaitingUpgrade, Reason::InsufficientStorage, Reason::SecretUnavailable];
+    let is_not_in_force = reasons.iter().any(|reason| ready["reason"] == reason.label());
+    is_not_in_force.then(|| format!("the settings: {}", ready["message"].as_str().unwrap_or_default()))
+}
+
 fn verdict(object: &Object) -> Option<Verdict> {
-    let status = DestinationStatus::deserialize(&object.data["status"]).ok()?;
+    let status = DestinationStatus::deserialize(object.status()).ok()?;
     let ready = status.conditions.into_iter().find(|condition| condition.type_ == "Ready")?;
     Some(Verdict {
         namespace: object.namespace()?,
@@ -189,4 +226,23 @@ fn verdict(object: &Object) -> Option<Verdict> {
         reason: ready.reason,
         message: ready.message,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watch_is_broken_while_its_failures_go_on() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let mut failures = Failures::default();
+        for second in 0..=30 {
+            assert!(!failures.have_lasted(at(second)));
+            failures.note(at(second));
+        }
+        assert!(failures.have_lasted(at(35)) && !failures.have_lasted(at(45)));
+        failures.note(at(60));
+        assert!(!failures.have_lasted(at(60)));
+    }
 }

@@ -3,17 +3,17 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use waystation_api::Trouble;
 use waystation_crds::resource::State;
 use waystation_crds::text::clip;
 
-use crate::admin::api::Trouble;
 use crate::finding::{Finding, Notice, Reason};
-use crate::status::troubles::MESSAGES_LOST;
+use crate::status::kind::Kind;
 
 const DEGRADED: &str = "Degraded";
 
 /// The API server allows a condition's message 32 KiB.
-const LONGEST_MESSAGE: usize = 30_000;
+const MAX_MESSAGE_BYTES: usize = 30_000;
 
 /// What the operator has to say about one resource.
 pub(super) struct Assessment<'a> {
@@ -62,7 +62,7 @@ impl Assessment<'_> {
                 type_: type_.into(),
                 status: status.into(),
                 reason,
-                message: clip(message, LONGEST_MESSAGE).into(),
+                message: clip(message, MAX_MESSAGE_BYTES).into(),
                 observed_generation: self.generation,
                 last_transition_time: unchanged
                     .map_or_else(|| Time(jiff::Timestamp::now()), |old| old.last_transition_time.clone()),
@@ -91,14 +91,10 @@ impl Assessment<'_> {
         let state = State::deserialize(&self.figures["state"]).ok().filter(|&state| Some(state) != was)?;
         let reason = format!("{state:?}");
         match state {
-            State::Offline => {
-                let cause = self.figures["lastFailure"]["message"].as_str().unwrap_or_default();
-                Some(Notice::warning(reason, format!("the destination is offline: {cause}")))
-            }
-            State::Blocked => Some(Notice::warning(reason, &self.finding.message)),
             State::Suspended => Some(Notice::normal(reason, "messages are queued, and none is sent")),
             State::Online if was.is_some() => Some(Notice::normal(reason, "the destination is online")),
-            State::Online | State::Draining => None,
+            // Being offline, disabled or blocked is a trouble, and has its Event as that.
+            State::Online | State::Offline | State::Disabled | State::Blocked | State::Draining => None,
         }
     }
 }
@@ -110,7 +106,7 @@ fn line(trouble: &Trouble) -> String {
 
 /// The part of its line that stays the same while a trouble lasts. Each loss is news, and a growing count is not.
 pub(super) fn identity(trouble: &Trouble) -> String {
-    if trouble.kind == MESSAGES_LOST { line(trouble) } else { format!("{}: ", trouble.kind) }
+    if Kind::MessagesLost.is(trouble) { line(trouble) } else { format!("{}: ", trouble.kind) }
 }
 
 pub(super) fn event(trouble: &&Trouble) -> Notice {
@@ -120,15 +116,9 @@ pub(super) fn event(trouble: &&Trouble) -> Notice {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::admin::api::Severity;
 
-    fn after(last: &Value, reason: Reason, troubles: &[(&str, &str)]) -> Transition {
-        let trouble = |&(kind, message): &(&str, &str)| Trouble {
-            kind: kind.into(),
-            severity: Severity::Warning,
-            destination: None,
-            message: message.into(),
-        };
+    fn after(last: &Value, reason: Reason, troubles: &[(Kind, &str)]) -> Transition {
+        let trouble = |&(kind, message): &(Kind, &str)| kind.of(None, message);
         let troubles: Vec<_> = troubles.iter().map(trouble).collect();
         let finding = &reason.because("why");
         Assessment { figures: json!({}), finding, troubles: Some(troubles.iter().collect()), generation: Some(1) }
@@ -146,9 +136,10 @@ mod tests {
 
     #[test]
     fn a_trouble_has_one_event_while_it_lasts_and_each_loss_has_its_own() {
-        let first = after(&Value::Null, Reason::Ready, &[("Rejecting", "50%"), (MESSAGES_LOST, "on Monday")]);
+        let first = after(&Value::Null, Reason::Ready, &[(Kind::Rejecting, "50%"), (Kind::MessagesLost, "on Monday")]);
         assert_eq!(first.events.len(), 3);
-        let troubles = [("Rejecting", "90%"), (MESSAGES_LOST, "on Tuesday"), (MESSAGES_LOST, "on Monday")];
+        let troubles =
+            [(Kind::Rejecting, "90%"), (Kind::MessagesLost, "on Tuesday"), (Kind::MessagesLost, "on Monday")];
         let second = after(&first.status, Reason::Ready, &troubles);
         assert_eq!(Vec::from_iter(second.events.iter().map(|event| &*event.message)), ["on Tuesday"]);
     }

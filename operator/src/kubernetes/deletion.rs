@@ -6,10 +6,11 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::ResourceExt;
 use kube::api::Api;
-use waystation_queue::Entry;
+use waystation_cluster::Entry;
 
-use super::scope::{AT_ONCE, Kind, Scope, call};
+use super::scope::{AT_ONCE, Kind, Scope};
 use super::view::{View, is_deleting};
+use crate::api_call::call;
 
 /// Whether a namespace is being deleted, if that can be found out.
 pub(super) async fn is_terminating(scope: &Scope, namespace: &str) -> Option<bool> {

@@ -5,18 +5,19 @@
 //!
 //! The lease crates report a loss only when the API server says so, which it cannot do to a leader that is cut off.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use kube::api::{Api, PostParams};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
-use waystation_queue::Deadline;
+use waystation_jetstream::Deadline;
 
-use super::scope::{CallError, Scope, call};
+use super::scope::Scope;
+use crate::api_call::{CallError, call};
 use crate::reconcile::store_check::StoreMark;
 
 const LEASE_DURATION: Duration = Duration::from_secs(15);

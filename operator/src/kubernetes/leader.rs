@@ -2,19 +2,20 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
-use waystation_queue::{Deadline, Error};
+use waystation_jetstream::{Deadline, Error};
 
 use super::cache::Cache;
 use super::election::Election;
 use super::scope::Scope;
 use super::status::Reporter;
-use super::{deletion, finalizers, uninstall};
+use super::{account_tokens, deletion, events, finalizers, uninstall};
+use crate::error::OperatorError;
 use crate::hub::Hub;
 use crate::keys::Keys;
 use crate::reconcile::reconciler::{Reconciler, Start};
@@ -36,9 +37,11 @@ pub struct Options {
 
 /// Keeps the hub as the cluster says, whenever this operator is the leader, until `stop`.
 pub async fn operate(hub: Arc<Hub>, keys: Keys, scope: Scope, options: Options, stop: CancellationToken) {
+    _ = hub.issuers.cluster.set(scope.client.clone());
     let mut election = Election::new(&scope, &options.lease, &options.pod);
     let operator = Operator { hub, keys: Arc::new(keys), scope, options, mark: election.mark.clone() };
-    stop.run_until_cancelled(operator.serve(&mut election)).await;
+    let actions = events::record_actions(&operator.scope, &operator.options.pod, &operator.hub.action_events);
+    stop.run_until_cancelled(futures::future::join(operator.serve(&mut election), actions)).await;
 
     // Deleting a namespace deletes its pods first, so this is the last chance to let its resources go.
     let scope = &operator.scope;
@@ -68,7 +71,11 @@ impl Operator {
                 // A standby's cache may be behind what the last leader has acted on, so each term lists afresh.
                 cache = self.read_cluster().await;
                 info!("this operator leads");
-                self.lead(&cache, deadline.clone()).await;
+                self.hub.token_users.lock().clear();
+                tokio::select! {
+                    () = self.lead(&cache, deadline.clone()) => {}
+                    () = account_tokens::serve(&self.hub, &self.keys, &self.scope) => {}
+                }
             };
             tokio::select! {
                 biased;
@@ -111,9 +118,9 @@ impl Operator {
                     reporter.report(&view, &outcome).await;
                     outcome.released
                 }
-                Err(Error::Deposed) => return,
+                Err(OperatorError::Nats(Error::Deposed)) => return,
                 Err(error) => {
-                    if error != Error::Disconnected {
+                    if error != OperatorError::Nats(Error::Disconnected) {
                         warn!(%error, "cannot reconcile");
                     }
                     if failing_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE_GRACE {

@@ -4,7 +4,8 @@ use std::io;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, ObjectMeta, PostParams};
-use waystation_queue::{Role, SealingKey};
+use waystation_cluster::SealingKey;
+use waystation_message::Role;
 
 use super::scope::Scope;
 use crate::keys::Keys;

@@ -1,58 +1,65 @@
 //! Writing status and Events.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use kube::api::{DynamicObject, Patch, PatchParams};
-use kube::runtime::events::{self, Event, EventType, Recorder};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tracing::warn;
+use waystation_api::{Severity, Trouble};
 use waystation_crds::resource::{DestinationStatus, SETTINGS_NAME, SettingsStatus};
-use waystation_crds::text::clip;
-use waystation_queue::ENDPOINT;
+use waystation_message::ENDPOINT;
 
 use super::conditions::{self, Assessment, Transition};
-use super::scope::{AT_ONCE, CallError, Kind, Scope, call};
-use super::view::{Object, View, is_the_settings};
-use crate::admin::api::{Severity, Trouble};
-use crate::finding::{LONGEST_MESSAGE, Notice, Owner, Reason};
+use super::events;
+use super::object::{Object, parse_status};
+use super::scope::{AT_ONCE, Kind, Scope};
+use super::view::{View, is_the_settings};
+use crate::api_call::{CallError, call};
+use crate::error::OperatorError;
+use crate::finding::{Notice, Owner, Reason};
 use crate::reconcile::readiness::Outcome;
+use crate::status::kind::Kind as TroubleKind;
 
 /// A change in the figures alone is written at most this often.
 const FIGURES_INTERVAL: Duration = Duration::from_secs(3);
 /// The most changes without an Event that one pass writes. The next pass, and so the next edit, waits for them.
-const MOST_QUIET_WRITES: usize = 64;
-const MOST_ORPHANS_LISTED: usize = 100;
+const MAX_QUIET_WRITES: usize = 64;
+const MAX_ORPHANS_LISTED: usize = 100;
 
 pub(super) struct Reporter<'a> {
     scope: &'a Scope,
-    reporter: events::Reporter,
-    /// The status that was last written to each uid, and when. The cache lags behind these for a moment.
-    written: HashMap<String, (Value, Instant)>,
+    pod: &'a str,
+    /// The status that was last written to each uid, as text, and when. The cache lags behind these for a moment.
+    written: HashMap<String, (Box<str>, Instant)>,
     /// The hub's troubles that have had their Event while there were no settings to hold a condition.
     announced: HashSet<String>,
 }
 
 struct Update {
     kind: Kind,
-    object: Object,
-    /// It is missing if only the Events are new.
-    status: Option<Value>,
+    object: Arc<Object>,
+    /// It is JSON, and is missing if only the Events are new.
+    status: Option<Box<str>>,
     events: Vec<Notice>,
 }
 
 impl<'a> Reporter<'a> {
-    pub(super) fn new(scope: &'a Scope, pod: &str) -> Self {
-        let reporter = events::Reporter { controller: "waystation.dev/operator".into(), instance: Some(pod.into()) };
-        Self { scope, reporter, written: HashMap::new(), announced: HashSet::new() }
+    pub(super) fn new(scope: &'a Scope, pod: &'a str) -> Self {
+        Self { scope, pod, written: HashMap::new(), announced: HashSet::new() }
     }
 
     pub(super) async fn report(&mut self, view: &View, outcome: &Outcome) {
         // The troubles of the endpoint queue are the whole hub's, and go on the settings.
         let mut troubles = HashMap::<Option<&str>, Vec<&Trouble>>::new();
-        for trouble in outcome.status.troubles.iter().filter(|trouble| trouble.severity != Severity::Note) {
+        // The condition `Ready` says what `NotReady` would.
+        let is_degrading =
+            |trouble: &&Trouble| trouble.severity != Severity::Note && !TroubleKind::NotReady.is(trouble);
+        for trouble in outcome.status.troubles.iter().filter(is_degrading) {
             troubles.entry(trouble.destination.as_deref().filter(|id| *id != ENDPOINT)).or_default().push(trouble);
         }
         let hub_troubles = troubles.remove(&None).unwrap_or_default();
@@ -81,12 +88,12 @@ impl<'a> Reporter<'a> {
         let (mut quiet, mut urgent): (Vec<_>, Vec<_>) =
             updates.into_iter().partition(|update| update.events.is_empty());
         quiet.sort_by_cached_key(|update| Some(self.written.get(&update.object.uid()?)?.1));
-        urgent.extend(quiet.into_iter().take(MOST_QUIET_WRITES));
+        urgent.extend(quiet.into_iter().take(MAX_QUIET_WRITES));
         urgent
     }
 
     /// Says that NATS cannot be reached. The figures stay as they were last seen.
-    pub(super) async fn report_outage(&mut self, view: &View, error: &waystation_queue::Error) {
+    pub(super) async fn report_outage(&mut self, view: &View, error: &OperatorError) {
         let finding = &Reason::NatsUnavailable.because(error);
         let destinations = view.destinations.iter().map(|object| (Kind::Destination, object));
         let settings = view.settings.iter().filter(|object| is_the_settings(object, self.scope));
@@ -99,7 +106,7 @@ impl<'a> Reporter<'a> {
         self.send(updates).await;
     }
 
-    fn destination(&self, object: &Object, outcome: &Outcome, troubles: Vec<&Trouble>) -> Option<Update> {
+    fn destination(&self, object: &Arc<Object>, outcome: &Outcome, troubles: Vec<&Trouble>) -> Option<Update> {
         let uid = object.uid().filter(|uid| !outcome.released.contains(uid))?;
         let finding = outcome.findings.get(&uid)?;
         let status = match outcome.holders.get(&uid).map(|&place| outcome.status.destinations[place].clone()) {
@@ -116,7 +123,11 @@ impl<'a> Reporter<'a> {
                 ..DestinationStatus::default()
             },
             None => {
-                let written = || object.data["spec"]["id"].as_str().map_or_else(|| object.name_any(), String::from);
+                let written = || {
+                    object.content().unwrap_or_default()["spec"]["id"]
+                        .as_str()
+                        .map_or_else(|| object.name_any(), String::from)
+                };
                 let id = outcome.tenant_ids.get(&uid).cloned().unwrap_or_else(written);
                 DestinationStatus { id: Some(id), ..DestinationStatus::default() }
             }
@@ -126,7 +137,7 @@ impl<'a> Reporter<'a> {
         self.update(Kind::Destination, object, assessment, notices(outcome, &Owner::Destination(uid)))
     }
 
-    fn settings(&mut self, object: &Object, outcome: &Outcome, troubles: Vec<&Trouble>) -> Option<Update> {
+    fn settings(&mut self, object: &Arc<Object>, outcome: &Outcome, troubles: Vec<&Trouble>) -> Option<Update> {
         self.announced.clear();
         let hub = &outcome.status;
         let status = SettingsStatus {
@@ -134,7 +145,7 @@ impl<'a> Reporter<'a> {
             max_body_size: Some(hub.max_body_size as i64),
             held: self.length(object, "held", hub.endpoint_queue.held),
             release_blocked_by: hub.endpoint_queue.release_blocked_by.clone(),
-            orphaned_queues: hub.orphaned_queues.iter().take(MOST_ORPHANS_LISTED).cloned().collect(),
+            orphaned_queues: hub.orphaned_queues.iter().take(MAX_ORPHANS_LISTED).cloned().collect(),
             ..SettingsStatus::default()
         };
         let generation = object.metadata.generation;
@@ -143,7 +154,7 @@ impl<'a> Reporter<'a> {
         self.update(Kind::Settings, object, assessment, notices(outcome, &Owner::Settings))
     }
 
-    fn ignored_settings(&self, object: &Object) -> Option<Update> {
+    fn ignored_settings(&self, object: &Arc<Object>) -> Option<Update> {
         let namespace = &self.scope.namespace;
         let finding = &Reason::Ignored
             .because(format!("only the DispatchSettings named default in the namespace {namespace} counts"));
@@ -158,7 +169,7 @@ impl<'a> Reporter<'a> {
 
     /// Records the hub's troubles as Events about the settings, although those do not exist.
     async fn announce_without_settings(&mut self, troubles: &[&Trouble]) {
-        let absent = DynamicObject::new(SETTINGS_NAME, &Kind::Settings.resource()).within(&self.scope.namespace);
+        let absent = DynamicObject::new(SETTINGS_NAME, &Kind::Settings.resource()).within(&self.scope.namespace).into();
         let mut announced = HashSet::new();
         for trouble in troubles {
             let identity = conditions::identity(trouble);
@@ -172,21 +183,27 @@ impl<'a> Reporter<'a> {
     }
 
     /// A queue's length. While that is unknown the last one stays, since it is all that would tell of a loss.
-    fn length(&self, object: &DynamicObject, field: &str, now: Option<u64>) -> Option<i64> {
+    fn length(&self, object: &Object, field: &str, now: Option<u64>) -> Option<i64> {
         now.map(|length| length as i64).or_else(|| self.last_status(object)[field].as_i64())
     }
 
-    fn written_lately(&self, object: &DynamicObject) -> Option<&Value> {
+    fn written_lately(&self, object: &Object) -> Option<&str> {
         let (status, written_at) = self.written.get(&object.uid()?)?;
-        (written_at.elapsed() < FIGURES_INTERVAL).then_some(status)
+        (written_at.elapsed() < FIGURES_INTERVAL).then_some(&**status)
     }
 
-    fn last_status(&self, object: &DynamicObject) -> Value {
-        self.written_lately(object).unwrap_or(&object.data["status"]).clone()
+    fn last_status(&self, object: &Object) -> Value {
+        self.written_lately(object).map_or_else(|| object.status(), parse_status)
     }
 
     /// What to write for a resource now, if anything.
-    fn update(&self, kind: Kind, object: &Object, assessment: Assessment<'_>, notices: Vec<Notice>) -> Option<Update> {
+    fn update(
+        &self,
+        kind: Kind,
+        object: &Arc<Object>,
+        assessment: Assessment<'_>,
+        notices: Vec<Notice>,
+    ) -> Option<Update> {
         let last = self.last_status(object);
         let Transition { status, events } = assessment.after(&last);
         let outline = |status: &Value| {
@@ -197,12 +214,17 @@ impl<'a> Reporter<'a> {
         let is_due = status != last && (is_news || self.written_lately(object).is_none());
         let events = [notices, events].concat();
         let is_needed = is_due || !events.is_empty();
-        is_needed.then(|| Update { kind, object: object.clone(), status: is_due.then_some(status), events })
+        is_needed.then(|| Update {
+            kind,
+            object: object.clone(),
+            status: is_due.then(|| status.to_string().into()),
+            events,
+        })
     }
 
     async fn send(&mut self, updates: Vec<Update>) {
-        let writes: Vec<_> = updates.iter().map(|update| self.write(update)).collect();
-        let outcomes: Vec<_> = futures::stream::iter(writes).buffered(AT_ONCE).collect().await;
+        let writes = futures::stream::iter(0..updates.len()).map(|index| self.write(&updates[index]));
+        let outcomes: Vec<_> = writes.buffered(AT_ONCE).collect().await;
         for (Update { object, status, .. }, outcome) in updates.into_iter().zip(outcomes) {
             match outcome {
                 Ok(()) => self.written.extend(object.uid().zip(status.map(|status| (status, Instant::now())))),
@@ -228,24 +250,15 @@ impl<'a> Reporter<'a> {
             "apiVersion": resource.api_version,
             "kind": resource.kind,
             "metadata": {"name": name, "uid": object.uid()},
-            "status": status,
+            "status": parse_status(status),
         }));
         let api = kind.api(self.scope, &object.namespace().unwrap_or_default());
         call(api.patch_status(&name, &PatchParams::apply("waystation").force(), &patch)).await?;
         Ok(())
     }
 
-    async fn record(&self, kind: Kind, object: &DynamicObject, notice: &Notice) -> Result<(), CallError> {
-        let event = Event {
-            type_: if notice.is_warning { EventType::Warning } else { EventType::Normal },
-            reason: notice.reason.clone(),
-            note: Some(clip(&notice.message, LONGEST_MESSAGE).into()),
-            action: "Reconcile".into(),
-            secondary: None,
-        };
-        // A recorder folds repeats by their reason and drops the new text, so each Event gets its own.
-        let recorder = Recorder::new(self.scope.client.clone(), self.reporter.clone());
-        call(recorder.publish(&event, &object.object_ref(&kind.resource()))).await
+    async fn record(&self, kind: Kind, object: &Object, notice: &Notice) -> Result<(), CallError> {
+        events::record(self.scope, self.pod, &object.object_ref(&kind.resource()), notice).await
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use waystation_crds::config::Settings;
 use waystation_crds::size;
-use waystation_queue::{Demand, Request, Shortfall, StreamInfo, StreamSpec};
+use waystation_jetstream::StreamInfo;
+use waystation_queue::{Demand, HubStream, Request, Shortfall, StreamSpec};
 
 use super::inventory::Inventory;
 use crate::finding::{Finding, Owner, Reason};

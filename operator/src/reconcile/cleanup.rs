@@ -1,13 +1,26 @@
 //! Deleting streams and messages, as `removal` allows. Each deletion rests on a fresh answer from the stream's leader.
 
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::time::Instant;
 use tracing::warn;
-use waystation_queue::history::{HistoryStore, Purge};
-use waystation_queue::metrics::{Dropped, dropped};
-use waystation_queue::{Error, Lane, Loss, Queue, Queues, StreamInfo, Timestamp};
+use uuid::Uuid;
+use waystation_cluster::action::ActionRecord;
+use waystation_cluster::{Loss, Purge};
+use waystation_crds::DestinationId;
+use waystation_jetstream::{Error, Nats, StreamInfo};
+use waystation_message::{Lane, Queue, Timestamp};
+use waystation_queue::{HubStream, PurgeEnd, QueueError, Queues};
 
 use super::inventory::Inventory;
+use super::removal::Removal;
 use super::store_check::CountedLoss;
 use crate::metrics::DELETED;
+
+/// A pass starts purges for this long, so that deleting many destinations does not hold up other changes.
+const PURGE_TIME: Duration = Duration::from_secs(2);
+const CONCURRENT_PURGES: usize = 8;
 
 /// One destination's streams, to be checked and deleted.
 pub(super) struct Cleanup<'a> {
@@ -19,13 +32,24 @@ pub(super) struct Cleanup<'a> {
 }
 
 impl Cleanup<'_> {
+    /// Takes a step toward removal, and returns whether the destination has drained. One destination's trouble with NATS
+    /// must not hold up the others, so a failure is left for the next pass.
+    pub(super) async fn take(&mut self, step: Removal, is_purged: bool) -> bool {
+        match step {
+            Removal::Keep => false,
+            Removal::Trim => {
+                _ = self.trim().await;
+                false
+            }
+            Removal::RemoveOnceDrained => self.is_drained().await == Ok(true),
+            Removal::PurgeAndRemove => is_purged && self.is_drained().await == Ok(true),
+        }
+    }
+
     /// Whether a stream is empty or does not exist, as of now.
     async fn is_empty(&mut self, queue: Queue) -> Result<bool, Error> {
         let stream = self.queues.stream(queue);
-        let info = match stream.info().await {
-            Err(Error::NoStream) => None,
-            other => Some(other?),
-        };
+        let info = stream.info_unless_absent().await?;
         let messages = self.inventory.last_known(stream.name()).map_or(0, StreamInfo::length);
         if info.is_none() && messages > 0 {
             let name = stream.name();
@@ -39,7 +63,7 @@ impl Cleanup<'_> {
     }
 
     /// Whether nothing is left to deliver. Once nobody adds to the queue, this stays true.
-    pub(super) async fn is_drained(&mut self) -> Result<bool, Error> {
+    async fn is_drained(&mut self) -> Result<bool, Error> {
         Ok(self.is_empty(Queue::Queue).await? && self.is_empty(Queue::Retry).await?)
     }
 
@@ -55,7 +79,7 @@ impl Cleanup<'_> {
     }
 
     /// Gives back the space of a destination that is no longer durable, once its backlog has gone.
-    pub(super) async fn trim(&mut self) -> Result<(), Error> {
+    async fn trim(&mut self) -> Result<(), Error> {
         let last_known = |queue| self.inventory.last_known(self.queues.stream(queue).name());
         // A pod may create these again at any time, so they are left to `reclaim`.
         if last_known(Queue::Queue).is_some_and(StreamInfo::creates_on_need) {
@@ -75,7 +99,7 @@ impl Cleanup<'_> {
         }
         // A replay that began before the deletion may still be moving dead letters into the queue.
         if !self.is_empty(Queue::Dead).await? && self.inventory.has(&self.queues, Queue::Queue) {
-            if self.queues.close_and_delete_if_empty(Queue::Queue).await?.is_some() {
+            if self.queues.delete_if_empty(Queue::Queue).await?.is_some() {
                 return Ok(());
             }
             self.inventory.record(self.queues.stream(Queue::Queue).name(), None);
@@ -84,17 +108,26 @@ impl Cleanup<'_> {
     }
 }
 
+/// Purges destinations that are being deleted, and returns those that are done. The rest are left for the next pass.
+pub(super) async fn purge_deleted(nats: &Nats, ids: Vec<DestinationId>) -> Vec<DestinationId> {
+    let began = Instant::now();
+    let in_time = ids.into_iter().take_while(|_| began.elapsed() < PURGE_TIME);
+    let purges = stream::iter(in_time)
+        .map(|id| async move { purge(&Queues::of(nats, &id), id.as_str()).await.ok().map(|()| id) });
+    purges.buffer_unordered(CONCURRENT_PURGES).filter_map(std::future::ready).collect().await
+}
+
 /// Deletes all the messages of a destination that is being deleted, and counts them.
-pub(crate) async fn purge_deleted(queues: &Queues, destination: &str) -> Result<(), Error> {
-    // Each queue is counted at once, so that a failure with the next leaves nothing uncounted.
-    for queue in Queue::ALL {
-        let purge = Purge::begin(queues, &[queue]).await;
-        let messages = queues.purge(&[queue]).await?;
-        if messages > 0 {
-            dropped(DELETED, Dropped::Purged, messages);
-            HistoryStore::new(queues.nats()).record_purge(destination, purge).await;
-            warn!(destination, messages, queue = queue.label(), "purged the messages of a deleted destination");
-        }
+pub(crate) async fn purge(queues: &Queues, destination: &str) -> Result<(), QueueError> {
+    // Every try has the same id, so that one which was cut short is taken up, and is not counted twice.
+    let id = Uuid::from_u128(u128::from_str_radix(queues.hash(), 16).unwrap_or_default());
+    if let (_, Some(earlier)) = ActionRecord::load::<Purge>(queues.nats(), id).await? {
+        earlier.carry_out(queues).await?;
+    }
+    let end = PurgeEnd::now(queues, &Queue::ALL).await?;
+    if !end.0.is_empty() {
+        let messages = Purge::new(id, destination, DELETED, "deletionPolicy", end).carry_out(queues).await?;
+        warn!(destination, messages, "purged the messages of a deleted destination");
     }
     Ok(())
 }

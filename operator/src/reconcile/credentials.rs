@@ -6,11 +6,14 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use waystation_cluster::{AwsKeys, Credentials, SenderSecrets};
 use waystation_crds::Invalid;
-use waystation_crds::config::{Address, Auth, DestinationConfig, Settings, Verification, signing_key};
+use waystation_crds::config::{
+    Address, Auth, AwsIdentity, ClientProof, DestinationConfig, KeyForm, SenderKey, Settings, Verification, signing_key,
+};
 use waystation_crds::resource::SecretRef;
 use waystation_crds::secret_text::{self, Kind};
-use waystation_queue::{Credentials, SenderSecrets};
+use waystation_message::Timestamp;
 
 use super::client_key;
 use crate::resources::{Resources, SECRET_LABEL};
@@ -106,7 +109,14 @@ impl<'a> Secrets<'a> {
         credentials.ca = config.ca.as_ref().map(|ca| self.certificates("tls.caRef", ca)).transpose()?;
         credentials.identity = config.client_certificate.as_deref().map(|name| self.identity(name)).transpose()?;
         for (position, key) in config.signing.iter().enumerate() {
-            credentials.signing_keys.push(self.signing_key(&format!("signing.secretRefs[{position}]"), key)?);
+            // An expired key keeps its place in the list, and needs its Secret no more.
+            let field = format!("signing.secretRefs[{position}]");
+            let has_expired = key.has_expired(Timestamp::now());
+            credentials.signing_keys.push(if has_expired {
+                Vec::new()
+            } else {
+                self.signing_key(&field, &key.secret)?
+            });
         }
         Ok(credentials)
     }
@@ -125,21 +135,43 @@ impl<'a> Secrets<'a> {
             Auth::Header(name, value) => {
                 credentials.header = Some((name.to_string(), self.text("auth.header.secretRef", value, Kind::Token)?));
             }
-            Auth::OAuth2(client) => {
-                credentials.client_secret = Some(self.text("auth.oauth2.secretRef", &client.secret, Kind::Token)?);
+            Auth::OAuth2(client) if let ClientProof::Secret(secret, _) = &client.proof => {
+                credentials.client_secret = Some(self.text("auth.oauth2.secretRef", secret, Kind::Token)?);
             }
+            Auth::Aws(aws) if let AwsIdentity::Secret(name) = &aws.identity => {
+                credentials.aws = Some(self.aws_keys(name)?);
+            }
+            Auth::OAuth2(_) | Auth::Aws(_) | Auth::ServiceAccount(_) => {}
         }
         Ok(())
     }
 
-    fn sender_key(&self, field: &str, reference: &SecretRef, verification: &Verification) -> Result<Vec<u8>, Invalid> {
+    fn aws_keys(&self, name: &str) -> Result<AwsKeys, Invalid> {
+        const SESSION_TOKEN: &str = "AWS_SESSION_TOKEN";
+        let entry =
+            |key: &str| self.text("auth.aws.secretRef", &SecretRef { name: name.into(), key: key.into() }, Kind::Token);
+        let secret = self.resources.secrets.get(&(self.namespace.into(), name.into()));
+        let is_temporary = secret.and_then(|secret| secret.get(SESSION_TOKEN)).is_some_and(|token| !token.is_empty());
+        Ok(AwsKeys {
+            id: entry("AWS_ACCESS_KEY_ID")?,
+            secret: entry("AWS_SECRET_ACCESS_KEY")?,
+            session_token: is_temporary.then(|| entry(SESSION_TOKEN)).transpose()?,
+        })
+    }
+
+    fn sender_key(
+        &self,
+        field: &str,
+        reference: &SecretRef,
+        verification: &Verification,
+    ) -> Result<SenderKey, Invalid> {
+        let form = verification.key_form();
         let kind = match verification {
-            Verification::StandardWebhooks => return self.signing_key(field, reference),
             Verification::Bearer => Kind::BearerToken,
-            Verification::Token(_) => Kind::Token,
+            _ if form != KeyForm::Text || verification.token_place().is_some() => Kind::Token,
             _ => Kind::Password,
         };
-        self.text(field, reference, kind).map(String::into_bytes)
+        self.read(field, reference, kind, |text| Ok(form.read(&text)?))
     }
 
     /// The senders' keys that can be read, and the first that cannot.
@@ -147,8 +179,9 @@ impl<'a> Secrets<'a> {
         let mut secrets = SenderSecrets::new();
         let mut problem = None;
         for (n, sender) in settings.senders.iter().enumerate() {
-            let mut keep = |name: String, key: Result<Vec<u8>, Invalid>| match key {
-                Ok(key) => secrets.entry(name).or_default().push(key),
+            let mut keep = |name: String, key: Result<SenderKey, Invalid>| match key {
+                Ok(SenderKey::Secret(key)) => secrets.entry(name).or_default().push(key),
+                Ok(SenderKey::Public(key)) => secrets.entry(sender.public_keys_name()).or_default().push(key),
                 Err(invalid) => _ = problem.get_or_insert(invalid),
             };
             for (k, reference) in sender.secret_refs.iter().enumerate() {
@@ -157,7 +190,7 @@ impl<'a> Secrets<'a> {
             }
             if let Some(reference) = &sender.verify_token_ref {
                 let token = self.text(&format!("ingest.senders[{n}].verifyTokenRef"), reference, Kind::Token);
-                keep(sender.verify_token_name(), token.map(String::into_bytes));
+                keep(sender.verify_token_name(), token.map(|token| SenderKey::Secret(token.into())));
             }
         }
         (secrets, problem)

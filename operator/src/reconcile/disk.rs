@@ -1,7 +1,8 @@
 //! Finding out how large the pool is.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::debug;
 use waystation_crds::config::Settings;
 use waystation_queue::{Layout, Terms};

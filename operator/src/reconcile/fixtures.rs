@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use waystation_crds::FEATURE_LEVEL;
+use waystation_cluster::{Presence, SealingKey, Snapshot};
 use waystation_crds::resource::{DestinationSpec, SettingsSpec};
-use waystation_queue::{Layout, Nats, NatsOptions, Presence, Role, SealingKey, Snapshot, StreamInfo, Timestamp};
+use waystation_jetstream::{Nats, NatsOptions, StreamInfo};
+use waystation_message::{Role, Timestamp};
+use waystation_queue::Layout;
 
 use super::next_config::Draft;
-use super::plan::{Plan, Planner};
+use super::plan::Plan;
+use super::planner::Planner;
 use super::settings::{InForce, Inputs};
 use super::uptake::Uptake;
 use crate::resources::{Resource, Resources, Source};
@@ -29,8 +32,8 @@ pub(super) fn pod(generation: u64) -> Presence {
     Presence {
         role: Role::Ingest,
         name: "ingest-0".into(),
-        version: None,
-        level: FEATURE_LEVEL,
+        version: "test".into(),
+        level: waystation_cluster::LEVEL,
         generation,
         lease_millis: 12_000,
         leaving: false,
@@ -82,11 +85,27 @@ impl Rig {
         self.pass().1
     }
 
+    /// The same for a hub that trusts every namespace, as release 0.2 did.
+    pub(super) fn apply_trusting(&mut self, destinations: &[&Resource<DestinationSpec>]) -> Plan {
+        let source = std::mem::take(&mut self.resources.source);
+        let plan = self.apply(destinations);
+        self.resources.source = source;
+        plan
+    }
+
     pub(super) fn pass(&mut self) -> (InForce, Plan) {
         let Self { resources, snapshot: previous, uptake, awaits_settings } = &*self;
         let key = &SealingKey::new(&[b'k'; 32]).unwrap();
         let now = Timestamp(previous.generation + 1);
-        let settings = Inputs { resources, previous, uptake, key, awaits_settings: *awaits_settings }.decide();
+        let settings = Inputs {
+            issuers: &crate::issuers::Issuers::default(),
+            resources,
+            previous,
+            uptake,
+            key,
+            awaits_settings: *awaits_settings,
+        }
+        .decide();
         let stream_owners = &HashMap::new();
         let plan =
             Planner { resources, previous, settings: &settings.compiled, uptake, stream_owners, key, now }.plan();

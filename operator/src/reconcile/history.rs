@@ -2,8 +2,9 @@
 
 use waystation_crds::config::HistorySettings;
 use waystation_crds::size::MI;
-use waystation_queue::history::HistoryStore;
-use waystation_queue::{Demand, Nats, StreamInfo, Terms};
+use waystation_history::HistoryStore;
+use waystation_jetstream::{Nats, StreamInfo};
+use waystation_queue::{Demand, Terms};
 
 use super::inventory::Inventory;
 use super::settings::InForce;

@@ -4,7 +4,7 @@
 //! learn of a step at different moments, so two neighbouring steps are in force at once. The steps are chosen so that
 //! no pod ever holds an ordered message while another stores one directly without looking at the endpoint queue.
 
-use waystation_queue::Hold;
+use waystation_cluster::Hold;
 
 /// What the next step depends on.
 #[derive(Clone, Copy)]

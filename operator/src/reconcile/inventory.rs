@@ -1,20 +1,22 @@
 //! The hub's streams, as the operator last saw them.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::warn;
-use waystation_queue::{Error, Layout, Listing, Queue, Queues, StreamInfo, StreamSpec};
+use waystation_jetstream::{Error, StreamInfo};
+use waystation_message::Queue;
+use waystation_queue::{HubStream, Layout, Listing, Queues, StreamSpec};
 
 use super::removal::Seen;
+use crate::error::OperatorError;
 
 /// How old the list of streams may be, in a small hub.
 const LIST_AGE: Duration = Duration::from_secs(2);
 /// Listing costs NATS and the operator in proportion to the streams. So with each so many, they look less often.
 const STREAMS_PER_STEP: usize = 300;
 const SLOWEST_PACE: usize = 5;
-
-const NO_JETSTREAM: &str = "no server answers; check that it is enabled, and give --nats-domain if it has a domain";
 
 pub(super) struct Inventory {
     layout: Layout,
@@ -58,8 +60,8 @@ impl Inventory {
     }
 
     /// Makes sure of the buckets and lists the streams, if that is due.
-    pub(super) async fn survey(&mut self) -> Result<(), Error> {
-        self.layout.check_server()?;
+    pub(super) async fn survey(&mut self) -> Result<(), OperatorError> {
+        self.layout.nats().check_server()?;
         if self.listed_at.is_some_and(|listed_at| listed_at.elapsed() < LIST_AGE * self.pace()) {
             return Ok(());
         }
@@ -69,7 +71,7 @@ impl Inventory {
         // A hub from the first release may have no room for this one until the operator has shrunk its queues.
         match ensure_bucket(&packs).await {
             Ok(()) => self.packs_bucket = PacksBucket::Seen,
-            Err(error @ (Error::NoSpace | Error::Refused { .. })) => {
+            Err(OperatorError::Nats(error @ (Error::NoSpace | Error::Refused { .. }))) => {
                 if self.packs_bucket == PacksBucket::Unknown {
                     warn!(%error, stream = packs.stream.name(), "no message is packed until this bucket can be created");
                     self.packs_bucket = PacksBucket::Refused;
@@ -88,10 +90,12 @@ impl Inventory {
     }
 
     fn take_in(&mut self, listing: Listing) {
-        self.unlisted.extend(std::mem::replace(&mut self.listing, listing).streams);
-        for (name, before) in self.unlisted.extract_if(|name, _| self.listing.streams.contains_key(name)) {
-            if self.listing.streams[&name].replaces(&before) && !self.deleting.contains(&name) {
-                self.replaced.push(before);
+        let listed_before = std::mem::replace(&mut self.listing, listing).streams;
+        for (name, before) in std::mem::take(&mut self.unlisted).into_iter().chain(listed_before) {
+            match self.listing.streams.get(&name) {
+                None => _ = self.unlisted.insert(name, before),
+                Some(now) if now.replaces(&before) && !self.deleting.contains(&name) => self.replaced.push(before),
+                Some(_) => {}
             }
         }
         // A stream that is open again has outlived the attempt to delete it.
@@ -147,7 +151,10 @@ impl Inventory {
     /// Notes what NATS has just said about a stream. `None` means that it does not exist.
     pub(super) fn record(&mut self, name: &str, mut info: Option<StreamInfo>) {
         if let Some((now, before)) = info.as_mut().zip(self.last_known(name)) {
-            now.keep_count(before);
+            // Only a listing counts the packed messages, so its count stands until the next.
+            if now.messages() > 0 && now.beyond_records == 0 {
+                now.beyond_records = before.beyond_records;
+            }
         }
         let before = self.last_known(name).filter(|_| !self.expects_deletion(name));
         if let Some((before, _)) = before.zip(info.as_ref()).filter(|(before, now)| now.replaces(before)) {
@@ -187,13 +194,13 @@ impl Inventory {
 }
 
 /// Creates a bucket, or corrects its settings.
-async fn ensure_bucket(spec: &StreamSpec) -> Result<(), Error> {
+async fn ensure_bucket(spec: &StreamSpec) -> Result<(), OperatorError> {
     match spec.stream.info().await {
         Ok(found) if spec.drift(&found).is_empty() => Ok(()),
-        Ok(found) => spec.update(&found).await.map(drop),
-        Err(Error::NoStream) => spec.create().await.map(drop),
-        Err(Error::NoResponders) => Err(Error::failed("reach JetStream", NO_JETSTREAM)),
-        Err(error) => Err(error),
+        Ok(found) => Ok(spec.update(&found).await.map(drop)?),
+        Err(Error::NoStream) => Ok(spec.create().await.map(drop)?),
+        Err(Error::NoResponders) => Err(OperatorError::NoJetStream),
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -3,9 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
+use waystation_cluster::{Entry, Loss, Queueless, Snapshot};
 use waystation_crds::DestinationId;
+use waystation_crds::config::removed_reads;
+use waystation_crds::previous_release::unknown_in_destination;
 use waystation_crds::resource::DestinationSpec;
-use waystation_queue::{Entry, Loss, Queueless, Snapshot, Timestamp};
+use waystation_message::Timestamp;
+use waystation_routing::Origin;
 
 use super::hold::{self, Situation};
 use super::plan::Plan;
@@ -17,12 +21,12 @@ use crate::resources::{Resource, Resources};
 
 /// How long a loss stays in the config, and so in status.
 const LOSS_SHOWN_FOR: Duration = Duration::from_hours(1);
-const MOST_LOSSES: usize = 1000;
-const MOST_QUEUELESS: usize = 1000;
+const MAX_LOSSES: usize = 1000;
+const MAX_QUEUELESS: usize = 1000;
 /// Each one costs the pods a filter, and a tenant can make any number of them.
-const MOST_QUEUELESS_OF_TENANT: usize = 20;
+const MAX_QUEUELESS_OF_TENANT: usize = 20;
 /// The longest filter, as JSON, by which the messages that a tenant's Destination misses are counted.
-const LONGEST_QUEUELESS_FILTER: usize = 8 << 10;
+const MAX_QUEUELESS_FILTER_BYTES: usize = 8 << 10;
 
 /// What the next config is made from.
 pub(super) struct Draft<'a> {
@@ -44,7 +48,7 @@ pub(super) struct Draft<'a> {
 pub(super) fn wants_hold(settings: &InForce, plan: &Plan, awaited_namespaces: &BTreeSet<String>) -> bool {
     !settings.compiled.dispatch_from_endpoint
         || !awaited_namespaces.is_empty()
-        || plan.destinations.iter().all(|planned| planned.entry.draining)
+        || plan.destinations.iter().all(|planned| planned.entry.draining || planned.config.origin == Origin::Hub)
 }
 
 impl Draft<'_> {
@@ -58,11 +62,13 @@ impl Draft<'_> {
         let has_same_settings = previous.generation > 0
             && previous.settings == settings.spec
             && previous.senders == settings.senders
-            && previous.closed == settings.closed;
+            && previous.closed == settings.closed
+            && previous.is_upgraded == self.uptake.is_upgraded();
         let destinations = plan.destinations.iter().map(|planned| Entry {
             since: since(planned.is_unchanged(), planned.entry.since),
             ..planned.entry.clone()
         });
+        let wants_events = plan.destinations.iter().any(|planned| planned.config.origin == Origin::Hub);
         let next = Snapshot {
             generation: previous.generation,
             term: self.term,
@@ -71,11 +77,13 @@ impl Draft<'_> {
                 name => name.into(),
             },
             settings: settings.spec.clone(),
-            settings_level: Entry::stored_level(settings.compiled.feature_level()),
             settings_origin: settings.origin,
             settings_source: settings.source.clone(),
             settings_since: since(has_same_settings, previous.settings_since),
             history_size: self.history_size.filter(|_| settings.compiled.history.bodies),
+            is_upgraded: self.uptake.is_upgraded(),
+            compresses: self.compresses(),
+            still_read: self.still_read(),
             closed: settings.closed.clone(),
             senders: settings.senders.clone(),
             hold,
@@ -83,10 +91,29 @@ impl Draft<'_> {
             awaited_namespaces: self.awaited_namespaces(),
             destinations: destinations.collect(),
             queueless: self.queueless(),
+            events_since: wants_events.then(|| previous.events_since.unwrap_or(self.now)),
             losses: self.losses(),
             not_understood: None,
         };
         if next == **previous { next } else { Snapshot { generation, ..next } }
+    }
+
+    /// In an upgrade this waits for a dispatcher of this release. While there is none, an old one may only be restarting.
+    fn compresses(&self) -> bool {
+        let is_new_hub = self.previous.generation == 0;
+        self.uptake.is_upgraded() && (is_new_hub || self.previous.compresses || self.uptake.has_dispatcher())
+    }
+
+    /// The list is made when the last pod of the previous release has gone, and after that it only shrinks.
+    fn still_read(&self) -> BTreeSet<String> {
+        let previous = self.previous;
+        if !self.uptake.is_upgraded() || (previous.is_upgraded && previous.still_read.is_empty()) {
+            return BTreeSet::new();
+        }
+        let kept = &self.settings.compiled.kept_headers;
+        let reads = previous.destinations.iter().flat_map(|entry| removed_reads::in_destination(&entry.spec, kept));
+        let names = reads.chain(removed_reads::in_settings(&previous.settings, kept)).map(|read| read.header);
+        names.filter(|name| !previous.is_upgraded || previous.still_read.contains(name)).collect()
     }
 
     fn situation(&self) -> Situation {
@@ -109,7 +136,7 @@ impl Draft<'_> {
     /// The newest come first.
     fn losses(&self) -> Vec<Loss> {
         let all = self.new_losses.iter().rev().chain(&self.previous.losses);
-        all.filter(|loss| self.now.since(loss.at) < LOSS_SHOWN_FOR).take(MOST_LOSSES).cloned().collect()
+        all.filter(|loss| self.now.since(loss.at) < LOSS_SHOWN_FOR).take(MAX_LOSSES).cloned().collect()
     }
 
     /// The Destinations that want messages and get none.
@@ -125,18 +152,24 @@ impl Draft<'_> {
             // One that is only waiting to take an id over misses nothing: the queues are still being filled.
             let is_successor =
                 self.plan.findings.get(&resource.uid).is_some_and(|found| found.reason == Reason::Progressing);
-            if resource.deleting || served.contains(&*resource.uid) || is_successor {
+            let wants_only_events = resource.spec.as_ref().is_ok_and(|spec| spec.hub_events == Some(true));
+            if resource.deleting || served.contains(&*resource.uid) || is_successor || wants_only_events {
                 continue;
             }
             let mut wanted_id = DestinationId::new(resource.wanted_id());
             let mut namespace = String::new();
             let is_tenant = self.settings.compiled.tenant(&resource.namespace).is_some();
             let count = of_tenants.entry(&resource.namespace).or_default();
-            if is_tenant || self.settings.compiled.tenants.is_in_doubt(&resource.namespace) {
+            if is_tenant || self.resources.is_foreign(&resource.namespace) {
                 *count += 1;
             }
-            let is_excess = *count > MOST_QUEUELESS_OF_TENANT;
+            let is_excess = *count > MAX_QUEUELESS_OF_TENANT;
             if is_tenant && is_excess {
+                // The rest are counted together, as missing every message that the tenant is offered.
+                if *count == MAX_QUEUELESS_OF_TENANT + 1 {
+                    let namespace = resource.namespace.clone();
+                    queueless.push(Queueless { id: format!("{namespace}/_others"), namespace, ..Queueless::default() });
+                }
                 continue;
             }
             if is_tenant {
@@ -157,7 +190,11 @@ impl Draft<'_> {
             );
         }
         queueless.append(&mut excess);
-        queueless.truncate(MOST_QUEUELESS);
+        if queueless.len() > MAX_QUEUELESS {
+            // The rest are counted together, as missing every message.
+            queueless.truncate(MAX_QUEUELESS);
+            queueless.push(Queueless { id: "_others".into(), ..Queueless::default() });
+        }
         queueless
     }
 
@@ -166,11 +203,12 @@ impl Draft<'_> {
         let Ok(spec) = &resource.spec else { return unfiltered };
         let settings = &self.settings.compiled;
         // It is not known which messages this filter may see, and the count of its matches would tell of the others.
-        if settings.tenants.is_in_doubt(&resource.namespace) {
+        if self.resources.is_foreign(&resource.namespace) && settings.tenant(&resource.namespace).is_none() {
             return unfiltered;
         }
         let filtered = Queueless { include: spec.include.clone(), exclude: spec.exclude.clone(), ..unfiltered.clone() };
-        if !filtered.namespace.is_empty() && serde_json::json!(filtered).to_string().len() > LONGEST_QUEUELESS_FILTER {
+        if !filtered.namespace.is_empty() && serde_json::json!(filtered).to_string().len() > MAX_QUEUELESS_FILTER_BYTES
+        {
             return unfiltered;
         }
         let filter_alone = DestinationSpec {
@@ -181,9 +219,8 @@ impl Draft<'_> {
         if tenants::check_cost(settings, &resource.namespace, &filter_alone, None).is_err() {
             return unfiltered;
         }
-        let is_usable = filtered
-            .compile(settings)
-            .is_some_and(|config| config.flaws().is_empty() && self.uptake.check_level(config.feature_level()).is_ok());
+        let is_usable = self.uptake.check_readable(|| unknown_in_destination(&filter_alone)).is_ok()
+            && filtered.compile(settings).is_some_and(|config| config.flaws().is_empty());
         if is_usable { filtered } else { unfiltered }
     }
 }

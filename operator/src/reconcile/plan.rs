@@ -1,21 +1,15 @@
-//! Which resource holds each id, with which spec and which credentials.
+//! The destinations that the next config should have.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::sync::Arc;
 
-use waystation_crds::config::{DestinationConfig, Flaw, Settings, public_url};
-use waystation_crds::resource::{DeletionPolicy, DestinationSpec};
-use waystation_crds::{DestinationId, Invalid};
-use waystation_queue::{Credentials, Entry, SealingKey, Snapshot, Timestamp};
+use waystation_cluster::{ClusterState, Entry};
+use waystation_crds::config::{DestinationConfig, Settings};
+use waystation_crds::resource::DeletionPolicy;
+use waystation_queue::Queues;
 
-use super::credentials::Secrets;
-use super::tenants;
-use super::uptake::Uptake;
-use crate::finding::{Finding, Reason};
-use crate::resources::{Resource, Resources};
-
-const PURGING: &str = "its messages are being purged";
-const TENANTS_UNKNOWN: &str = "waiting for the hub's settings, which say whether this namespace is a tenant";
-const URL_LOST: &str = "the sealing key has changed, and the last good URL cannot be opened";
+use crate::finding::Finding;
+use crate::hub::TokenUser;
 
 /// The destinations that the config should have.
 #[derive(Default)]
@@ -30,7 +24,7 @@ pub(super) struct Plan {
 pub(super) struct Planned {
     /// Its `since` is still the previous entry's.
     pub entry: Entry,
-    pub config: DestinationConfig,
+    pub config: Arc<DestinationConfig>,
     /// The entry with the same id in the published config.
     pub previous: Option<Entry>,
 }
@@ -39,8 +33,33 @@ impl Planned {
     /// The published entry, left as it is.
     pub(super) fn unchanged(previous: &Entry, settings: &Settings) -> Option<Self> {
         let mut entry = previous.clone();
-        let config = entry.compile(settings).ok()?;
+        let config = entry.compile(settings).ok()?.into();
         Some(Self { previous: Some(entry.clone()), entry, config })
+    }
+
+    /// The published entry of a Destination that is being deleted, and whose latest edit is not in force. That edit may
+    /// be the one that takes a purge back, so the messages are purged only if it `asks_for_purge` too.
+    pub(super) fn draining(previous: &Entry, asks_for_purge: bool, settings: &Settings) -> Option<Self> {
+        let mut planned = Self::unchanged(previous, settings)?;
+        planned.entry.draining = true;
+        if planned.is_purging() && !asks_for_purge {
+            Arc::make_mut(&mut planned.entry.spec).deletion_policy = None;
+            planned.config = planned.entry.compile(settings).ok()?.into();
+        }
+        Some(planned)
+    }
+
+    /// Publishes that the destination is disabled for as long as its owner says so.
+    pub(super) fn follow_owner(&mut self, cluster: &ClusterState) {
+        let Some(addressed) = self.entry.addressed else {
+            self.entry.disabled = None;
+            return;
+        };
+        let failing = cluster.report(&Queues::hash_of(&self.config.id)).failing;
+        // A report that is lost or cannot be read says nothing of this URL, so what has been published stays.
+        let published = self.previous.as_ref().filter(|previous| previous.addressed == Some(addressed));
+        let published = published.and_then(|previous| previous.disabled);
+        self.entry.disabled = if failing.addressed == Some(addressed) { failing.disabled } else { published };
     }
 
     pub(super) fn is_unchanged(&self) -> bool {
@@ -52,290 +71,14 @@ impl Planned {
     }
 }
 
-/// What a plan is made from.
-pub(super) struct Planner<'a> {
-    pub resources: &'a Resources,
-    pub previous: &'a Snapshot,
-    pub settings: &'a Settings,
-    pub uptake: &'a Uptake,
-    /// The namespace that each set of existing streams belongs to, by folded id.
-    pub stream_owners: &'a HashMap<String, String>,
-    /// The dispatchers' sealing key.
-    pub key: &'a SealingKey,
-    pub now: Timestamp,
-}
-
-/// All that lay claim to one id.
-#[derive(Default)]
-struct Claims<'a> {
-    previous: Option<&'a Entry>,
-    resources: Vec<&'a Resource<DestinationSpec>>,
-}
-
-/// The flaws that are not yet in force. An expression that was in force before it was checked keeps running.
-pub(crate) fn new_flaws(config: &DestinationConfig, in_force: Option<&Entry>) -> Vec<Flaw> {
-    let criteria = in_force.iter().flat_map(|entry| entry.spec.include.iter().chain(&entry.spec.exclude).flatten());
-    let running: Vec<&str> = criteria.filter_map(|criterion| criterion.cel.as_deref()).collect();
-    config.flaws().into_iter().filter(|flaw| !running.contains(&flaw.expression.as_str())).collect()
-}
-
-impl Planner<'_> {
-    pub(super) fn plan(&self) -> Plan {
-        let mut plan = Plan::default();
-        for (folded_id, claims) in self.claims(&mut plan) {
-            let Some(planned) = self.settle(&folded_id, &claims, &mut plan) else { continue };
-            let Planned { entry, config, .. } = &planned;
-            let id = config.id.as_str();
-            let taken = format!("the id {id:?} is held by the Destination {}/{}", entry.namespace, entry.name);
-            for loser in claims.resources.iter().filter(|resource| resource.uid != entry.uid) {
-                plan.findings.entry(loser.uid.clone()).or_insert_with(|| Reason::DuplicateId.because(&taken));
-            }
-            plan.destinations.push(planned);
-        }
-        tenants::limit_destinations(self.settings, self.resources, &mut plan);
-        plan
-    }
-
-    /// Groups the published entries and the resources by folded id.
-    fn claims(&self, plan: &mut Plan) -> BTreeMap<String, Claims<'_>> {
-        let mut claims = BTreeMap::<String, Claims<'_>>::new();
-        let mut held_ids = HashMap::new();
-        for entry in &self.previous.destinations {
-            let Some(id) = entry.id() else { continue };
-            claims.entry(id.folded().into()).or_default().previous = Some(entry);
-            held_ids.insert(&entry.uid, id);
-        }
-        for resource in &self.resources.destinations {
-            let held = held_ids.get(&resource.uid);
-            let id = match self.id_of(resource, held, &claims) {
-                Ok(id) => Some(id),
-                Err(invalid) => {
-                    plan.findings.insert(resource.uid.clone(), Reason::InvalidSpec.because(invalid));
-                    held.cloned()
-                }
-            };
-            if let Some(id) = id {
-                claims.entry(id.folded().into()).or_default().resources.push(resource);
-            }
-        }
-        claims
-    }
-
-    /// The id that a resource asks for, which must be the one that it holds, if it holds one.
-    fn id_of(
-        &self,
-        resource: &Resource<DestinationSpec>,
-        held: Option<&DestinationId>,
-        claims: &BTreeMap<String, Claims<'_>>,
-    ) -> Result<DestinationId, Invalid> {
-        let written = DestinationConfig::id_of(&resource.name, resource.spec.as_ref().map_err(Invalid::clone)?)?;
-        let is_own = |id: &DestinationId| {
-            let published = claims.get(id.folded()).and_then(|claims| claims.previous);
-            let owner = published.map(|entry| &entry.namespace).or(self.stream_owners.get(id.folded()));
-            held.map_or(owner == Some(&resource.namespace), |held| held == id)
+impl Plan {
+    /// The destinations that may have tokens of their ServiceAccounts, by the hash of their queues.
+    pub(super) fn token_users(&self, settings: &Settings) -> HashMap<String, Arc<TokenUser>> {
+        let user = |Planned { entry, config, .. }: &Planned| {
+            config.account().filter(|_| entry.withheld.is_none())?.check_audience(&settings.audiences).ok()?;
+            let user = TokenUser { namespace: entry.namespace.clone(), config: DestinationConfig::clone(config) };
+            Some((Queues::hash_of(&config.id), Arc::new(user)))
         };
-        let id = tenants::id_in_hub(self.settings, &resource.namespace, written, is_own)?;
-        match held {
-            Some(held) if *held != id => {
-                let cause = format!("cannot be changed from {:?}: create a new Destination instead", held.as_str());
-                Err(Invalid::new("spec.id", cause))
-            }
-            _ => Ok(id),
-        }
-    }
-
-    /// Decides who holds an id, and with which spec. `None` leaves the id out of the config.
-    fn settle(&self, folded_id: &str, claims: &Claims<'_>, plan: &mut Plan) -> Option<Planned> {
-        let Some(previous) = claims.previous else { return self.by_successor(folded_id, claims, plan) };
-        let holder = claims.resources.iter().find(|resource| resource.uid == previous.uid);
-        let is_gone = self.resources.are_files() || self.resources.gone.contains(&previous.uid);
-        match holder {
-            Some(_) if self.resources.unread.contains(&previous.namespace) => {
-                Planned::unchanged(previous, self.settings)
-            }
-            Some(holder) if holder.deleting => {
-                self.by_successor(folded_id, claims, plan).or_else(|| self.by_holder(holder, previous, plan))
-            }
-            Some(holder) => self.by_holder(holder, previous, plan),
-            // Only the API server's word removes a destination. Its absence from a cache proves nothing.
-            None if !is_gone => {
-                let waiting = format!("waiting for the API server to confirm that {} is gone", previous.name);
-                for resource in claims.resources.iter().filter(|resource| resource.namespace == previous.namespace) {
-                    plan.findings.entry(resource.uid.clone()).or_insert_with(|| Reason::Progressing.because(&waiting));
-                }
-                Planned::unchanged(previous, self.settings)
-            }
-            None if self.resources.are_files() => {
-                self.by_successor(folded_id, claims, plan).or_else(|| self.removed_from_files(previous, plan))
-            }
-            None => self.by_successor(folded_id, claims, plan),
-        }
-    }
-
-    /// Gives a free id to the oldest valid resource that may have it. Queues never pass to another namespace.
-    fn by_successor(&self, folded_id: &str, claims: &Claims<'_>, plan: &mut Plan) -> Option<Planned> {
-        let Claims { previous, resources } = claims;
-        let owning_namespace = previous.map(|entry| &entry.namespace).or(self.stream_owners.get(folded_id));
-        let is_still_held = previous.is_some_and(|entry| resources.iter().any(|resource| resource.uid == entry.uid));
-        for resource in resources.iter().filter(|resource| !resource.deleting) {
-            match owning_namespace.filter(|namespace| **namespace != resource.namespace) {
-                None => {
-                    if let Some(planned) = self.by_spec(resource, folded_id, *previous, plan) {
-                        return Some(planned);
-                    }
-                }
-                // The caller reports it as a duplicate.
-                Some(_) if is_still_held => {}
-                Some(namespace) => {
-                    let cause = format!(
-                        "queues with this id belong to the namespace {namespace}: purge them, or use another id"
-                    );
-                    plan.findings.insert(resource.uid.clone(), Reason::QueuesOwnedElsewhere.because(cause));
-                }
-            }
-        }
-        None
-    }
-
-    fn by_holder(&self, holder: &Resource<DestinationSpec>, previous: &Entry, plan: &mut Plan) -> Option<Planned> {
-        self.by_spec(holder, previous.id()?.folded(), Some(previous), plan).or_else(|| {
-            let mut planned = Planned::unchanged(previous, self.settings)?;
-            planned.entry.draining = holder.deleting;
-            Some(self.with_fresh_secrets(planned, plan))
-        })
-    }
-
-    /// Plans a resource's own spec. If that cannot be put in force, it notes why.
-    fn by_spec(
-        &self,
-        resource: &Resource<DestinationSpec>,
-        folded_id: &str,
-        previous: Option<&Entry>,
-        plan: &mut Plan,
-    ) -> Option<Planned> {
-        if plan.findings.get(&resource.uid).is_some_and(|finding| finding.reason == Reason::InvalidSpec) {
-            return None;
-        }
-        match self.admit(resource, folded_id, previous) {
-            Ok(planned) => {
-                let written_url = planned.config.address.url();
-                let secret_url = written_url.filter(|url| url.as_str() != public_url(url)).map(ToString::to_string);
-                Some(self.seal(planned, secret_url, plan))
-            }
-            Err(finding) => {
-                plan.findings.insert(resource.uid.clone(), finding);
-                None
-            }
-        }
-    }
-
-    /// Makes an entry of a resource, if its spec is valid and every pod would understand it.
-    fn admit(
-        &self,
-        resource: &Resource<DestinationSpec>,
-        folded_id: &str,
-        previous: Option<&Entry>,
-    ) -> Result<Planned, Finding> {
-        let Resource { namespace, name, uid, deleting, spec, .. } = resource.clone();
-        let invalid = |invalid: Invalid| Reason::InvalidSpec.because(invalid);
-        let mut spec = spec.map_err(invalid)?;
-        if previous.is_none() && self.settings.tenants.is_in_doubt(&namespace) {
-            return Err(Reason::AwaitingSettings.because(TENANTS_UNKNOWN));
-        }
-        tenants::check_cost(self.settings, &namespace, &spec, previous.map(|entry| &entry.spec))?;
-        // A tenant's published spec has its whole id, so that no pod has to work that out.
-        let qualified = DestinationConfig::id_of(&name, &spec).map_err(invalid)?.within(&namespace);
-        if let Some(id) = qualified.ok().filter(|id| id.folded() == folded_id) {
-            spec.id = Some(id.to_string());
-        }
-        let config = DestinationConfig::compile(&namespace, &name, &spec, self.settings).map_err(invalid)?;
-
-        // The published spec has only the public part of the URL, and the pods must be able to compile that too.
-        if let Some(url) = config.address.url() {
-            match &mut spec.service_ref {
-                Some(service) => service.path = service.path.as_ref().map(|_| url.path().into()),
-                None => spec.url = Some(public_url(url)),
-            }
-        }
-        // A spec that is in force has passed these checks, so a pass makes them only for what has been edited.
-        if previous.is_none_or(|previous| previous.spec != spec) {
-            if let Some(flaw) = new_flaws(&config, previous).into_iter().next() {
-                return Err(invalid(flaw.invalid));
-            }
-            DestinationConfig::compile(&namespace, &name, &spec, self.settings).map_err(invalid)?;
-            self.uptake.check_level(config.feature_level())?;
-        }
-        let level = Entry::stored_level(config.feature_level());
-        let entry = Entry { namespace, name, uid, spec, level, draining: deleting, ..Entry::default() };
-        tenants::check_size(self.settings, &entry)?;
-        Ok(Planned { entry, config, previous: previous.cloned() })
-    }
-
-    /// A destination that has been taken out of the files drains.
-    fn removed_from_files(&self, previous: &Entry, plan: &mut Plan) -> Option<Planned> {
-        let mut planned = Planned::unchanged(previous, self.settings)?;
-        planned.entry.draining = true;
-        // Its Secrets have likely been removed with it, so it keeps the credentials that it has.
-        let keeps_credentials = !planned.is_purging() && previous.withheld.is_none() && self.open(&planned).is_some();
-        Some(if keeps_credentials { planned } else { self.with_fresh_secrets(planned, plan) })
-    }
-
-    /// An entry's credentials, unless they were sealed with another key.
-    fn open(&self, planned: &Planned) -> Option<Credentials> {
-        match &planned.entry.credentials {
-            Some(sealed) => self.key.open(&Credentials::context(&planned.config), sealed),
-            None => Some(Credentials::default()),
-        }
-    }
-
-    /// Keeps the last good spec running, and reads its Secrets again.
-    fn with_fresh_secrets(&self, mut planned: Planned, plan: &mut Plan) -> Planned {
-        if planned.entry.not_understood.is_some() {
-            return planned;
-        }
-        // A URL that is in a Secret is read again like the other credentials.
-        if planned.config.address.url().is_none() {
-            return self.seal(planned, None, plan);
-        }
-        let Some(credentials) = self.open(&planned) else {
-            planned.entry.withheld = Some(URL_LOST.into());
-            return planned;
-        };
-        self.seal(planned, credentials.url, plan)
-    }
-
-    /// Reads the destination's Secrets, and seals them with the secret part of its URL.
-    fn seal(&self, planned: Planned, secret_url: Option<String>, plan: &mut Plan) -> Planned {
-        let Planned { mut entry, config, previous } = planned;
-        let secrets = Secrets::new(self.resources, &entry.namespace);
-        let read = secrets.complete(&config, secret_url.clone());
-        entry.withheld = read.as_ref().err().map(Invalid::to_string);
-        if let Some(cause) = &entry.withheld {
-            plan.findings.entry(entry.uid.clone()).or_insert_with(|| Reason::SecretUnavailable.because(cause));
-        }
-        let seal = |credentials: &Credentials| {
-            (*credentials != Credentials::default()).then(|| self.key.seal(&Credentials::context(&config), credentials))
-        };
-        let url_alone = Credentials { url: secret_url, ..Credentials::default() };
-        entry.credentials = seal(read.as_ref().unwrap_or(&url_alone));
-        if let Err(finding) = tenants::check_size(self.settings, &entry) {
-            entry.credentials = seal(&url_alone);
-            entry.withheld = Some(finding.message.clone());
-            plan.findings.entry(entry.uid.clone()).or_insert(finding);
-        }
-
-        if let Some(previous) = &previous {
-            let has_same_target = previous.spec.url == entry.spec.url
-                && previous.spec.service_ref == entry.spec.service_ref
-                && previous.spec.request == entry.spec.request
-                && previous.credentials == entry.credentials;
-            entry.since = previous.since;
-            entry.retargeted = if has_same_target { previous.retargeted } else { self.now };
-        }
-        let mut planned = Planned { entry, config, previous };
-        if planned.is_purging() {
-            planned.entry.withheld = Some(PURGING.into());
-        }
-        planned
+        self.destinations.iter().filter_map(user).collect()
     }
 }

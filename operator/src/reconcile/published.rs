@@ -3,7 +3,10 @@
 //! An operator's term is one more than that of the first config that it reads. It publishes only by a compare-and-set
 //! on the revision that it last read, and gives up as soon as it reads a config from a later term.
 
-use waystation_queue::{Error, Nats, Snapshot};
+use waystation_cluster::Snapshot;
+use waystation_jetstream::{Error, Nats};
+
+use crate::error::OperatorError;
 
 /// An operator's place in the succession of leaders.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +67,7 @@ impl Published {
     }
 
     /// Reads the config if it has changed. It fails with [`Error::Deposed`] if a later operator has written it.
-    pub(super) async fn refresh(&mut self) -> Result<(), Error> {
+    pub(super) async fn refresh(&mut self) -> Result<(), OperatorError> {
         if Some(Snapshot::revision(&self.nats).await?) == self.revision {
             return Ok(());
         }
@@ -78,7 +81,7 @@ impl Published {
     }
 
     /// Publishes a config, unless it is the stored one. Returns the config that it has replaced.
-    pub(super) async fn replace(&mut self, next: Snapshot) -> Result<Option<Snapshot>, Error> {
+    pub(super) async fn replace(&mut self, next: Snapshot) -> Result<Option<Snapshot>, OperatorError> {
         if self.stored().is_some_and(|stored| stored.generation == next.generation) {
             return Ok(None);
         }

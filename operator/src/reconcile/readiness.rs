@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
+use waystation_api::{DestinationStatus, HubStatus};
+use waystation_cluster::{Hold, Snapshot};
 use waystation_crds::resource::DestinationSpec;
 use waystation_crds::size;
-use waystation_queue::{Hold, Snapshot};
 
 use super::next_config::wants_hold;
 use super::plan::Plan;
 use super::settings::InForce;
 use super::uptake::Uptake;
-use crate::admin::api::{DestinationStatus, HubStatus};
-use crate::finding::{Finding, Notice, Owner, Reason};
+use crate::finding::{Finding, Notice, Owner, Reason, Verdict};
 use crate::resources::{Resource, Resources};
 use crate::status::overview;
 
@@ -35,14 +35,32 @@ pub(crate) struct Outcome {
 impl Outcome {
     /// Each Destination's name in status and metrics, with its namespace.
     pub(super) fn namespaces<'a>(&'a self, resources: &'a Resources) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let with_queues =
-            self.status.destinations.iter().map(|destination| (&*destination.id, &*destination.namespace));
+        let with_queues = self.status.destinations.iter().filter(|destination| destination.state.is_some());
+        let with_queues = with_queues.map(|destination| (&*destination.id, &*destination.namespace));
         let without = resources.destinations.iter().filter(|resource| !self.holders.contains_key(&resource.uid));
         with_queues.chain(without.filter_map(|resource| Some((&**self.ids.get(&resource.uid)?, &*resource.namespace))))
     }
 
+    /// Each Destination's `Ready` condition, by id.
+    pub(crate) fn verdicts(&self, resources: &Resources) -> Vec<Verdict> {
+        let verdict = |(uid, finding): (&String, &Finding)| {
+            let (namespace, name, id) = match self.holders.get(uid).map(|&place| &self.status.destinations[place]) {
+                Some(holder) => (&holder.namespace, &holder.name, holder.id.as_str()),
+                None => {
+                    let resource = resources.destinations.iter().find(|resource| resource.uid == *uid)?;
+                    (&resource.namespace, &resource.name, self.id_of(resource))
+                }
+            };
+            let (reason, message) = (finding.reason.label(), finding.message.clone());
+            Some(Verdict { namespace: namespace.clone(), name: name.clone(), id: id.into(), reason, message })
+        };
+        let mut verdicts: Vec<_> = self.findings.iter().filter_map(verdict).collect();
+        verdicts.sort_by(|a, b| a.id.cmp(&b.id));
+        verdicts
+    }
+
     /// The id of a resource that has no queues. A tenant's has its namespace before it.
-    pub(crate) fn id_of<'a>(&'a self, resource: &'a Resource<DestinationSpec>) -> &'a str {
+    fn id_of<'a>(&'a self, resource: &'a Resource<DestinationSpec>) -> &'a str {
         self.tenant_ids.get(&resource.uid).map_or(resource.wanted_id(), String::as_str)
     }
 }
@@ -158,7 +176,7 @@ mod tests {
     #[test]
     fn a_destination_is_ready_only_once_every_pod_routes_to_it() {
         let mut rig = Rig::default();
-        rig.resources.destinations = vec![destination("a", "d", json!({}))];
+        rig.resources.destinations = vec![destination("hub", "d", json!({}))];
         let waiting = judge(&mut rig, Some(0)).findings.remove("d").unwrap();
         assert_eq!(waiting.reason, Reason::Progressing);
         assert!(waiting.message.ends_with("ingest-0"));
@@ -168,7 +186,7 @@ mod tests {
     #[test]
     fn a_finalizer_goes_only_once_no_pod_has_the_destination() {
         let mut rig = Rig::default();
-        let live = destination("a", "d", json!({}));
+        let live = destination("hub", "d", json!({}));
         rig.apply(&[&live]);
         rig.resources.destinations = vec![Resource { deleting: true, ..live }];
         let draining = judge(&mut rig, None);

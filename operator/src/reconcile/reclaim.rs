@@ -1,11 +1,14 @@
 //! Giving space back to the pool: shrinking the elastic streams that have drained, and deleting the unneeded ones.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
+use tokio::time::Instant;
 use tracing::debug;
-use waystation_queue::{Error, Ledger, Pool, Position, Queue, Seat, StreamInfo};
+use waystation_jetstream::{Error, Nats, Stream, StreamInfo};
+use waystation_message::{Position, Queue};
+use waystation_queue::{HubStream, Ledger, Pool, Queues, shrink};
 
 use super::inventory::Inventory;
 
@@ -13,20 +16,18 @@ use super::inventory::Inventory;
 const DUE_FOR: Duration = Duration::from_secs(10);
 /// A stream is in use if it has had a write within this time.
 const IN_USE_FOR: Duration = Duration::from_secs(15);
-/// A stream that is in use keeps this many times its floor. Shrinking makes its writers wait a moment.
+/// A stream that is in use keeps this many times its floor. It would else have to grow again at each burst.
 const FLOORS_IN_USE: u64 = 8;
-/// An empty retry queue or empty dead letters go after this long, when NATS has forgotten the ids of their moves.
-pub(super) const UNNEEDED_AFTER: Duration = Duration::from_mins(5);
 /// The most steps that one pass takes.
-const MOST_STEPS: usize = 32;
+const MAX_STEPS: usize = 32;
 
 /// What is done to a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Step {
+enum Reclaim {
     Shrink(u64),
     Delete,
-    /// The ledger has more for it than it seems to have, as after a pod has died while it grew the stream.
-    Settle,
+    /// The ledger has this much for it, which is more than it has, as after a pod has died while it grew the stream.
+    Settle(u64),
 }
 
 /// What the step for an elastic stream is chosen by.
@@ -45,17 +46,17 @@ struct Use {
 
 impl Use {
     /// A stream grows when it is half full. It is shrunk to a third full, and only if that halves it or ends at its floor.
-    fn step(self) -> Option<Step> {
+    fn step(self) -> Option<Reclaim> {
         let has_been_idle = |span: Duration| self.idle_for.is_none_or(|idle_for| idle_for > span);
         // A stream that has never had a write has nothing that NATS or a worker must forget first.
         let is_unneeded = |span: Duration| self.idle_for.is_none() || self.empty_for > span;
         if self.bytes == 0 && self.unneeded_after.is_some_and(is_unneeded) {
-            return Some(Step::Delete);
+            return Some(Reclaim::Delete);
         }
         let least = if has_been_idle(IN_USE_FOR) { self.floor } else { self.floor * FLOORS_IN_USE };
         let size = least.max(self.bytes * 3);
         let is_worthwhile = size <= self.size / 2 || (size == self.floor && size < self.size);
-        is_worthwhile.then_some(Step::Shrink(size))
+        is_worthwhile.then_some(Reclaim::Shrink(size))
     }
 }
 
@@ -71,33 +72,34 @@ impl Reclaimer {
     /// Takes the steps that are due. What fails is tried again later.
     pub(super) async fn reclaim(
         &mut self,
-        pool: &Pool,
+        nats: &Nats,
         ledger: &Ledger,
         unneeded_after: Duration,
+        may_delete: bool,
         inventory: &mut Inventory,
     ) {
         self.note_empty(inventory);
         let mut steps = self.steps(ledger, unneeded_after, inventory);
-        let since = |seat: &Seat| self.due_since.get(&seat.stream).copied().unwrap_or_else(Instant::now);
-        self.due_since = steps.iter().map(|(seat, _)| (seat.stream.clone(), since(seat))).collect();
-        steps.retain(|(seat, _)| self.due_since[&seat.stream].elapsed() > DUE_FOR);
-        // The streams that give the most back go first.
-        steps.sort_by_key(|(seat, _)| {
-            std::cmp::Reverse(inventory.listed(&seat.stream).map_or(u64::MAX, StreamInfo::reserved))
+        let since = |name: &String| self.due_since.get(name).copied().unwrap_or_else(Instant::now);
+        self.due_since = steps.iter().map(|(name, _)| (name.clone(), since(name))).collect();
+        steps.retain(|(name, step)| {
+            self.due_since[name].elapsed() > DUE_FOR && (may_delete || *step != Reclaim::Delete)
         });
-        steps.truncate(MOST_STEPS);
+        // The streams that give the most back go first.
+        steps.sort_by_key(|(name, _)| std::cmp::Reverse(inventory.listed(name).map_or(u64::MAX, StreamInfo::reserved)));
+        steps.truncate(MAX_STEPS);
 
-        let outcomes = join_all(steps.iter().map(|(seat, step)| take(pool, seat.clone(), *step))).await;
-        for ((seat, step), outcome) in steps.iter().zip(outcomes) {
-            self.due_since.remove(&seat.stream);
+        let outcomes = join_all(steps.iter().map(|(name, step)| take(nats, name, inventory.listed(name), *step))).await;
+        for ((name, step), outcome) in steps.iter().zip(outcomes) {
+            self.due_since.remove(name);
             match outcome {
                 // A stream that has vanished by itself is left for the provisioner, which reports the loss.
-                Ok(None) if *step != Step::Delete => {}
-                Ok(info) => inventory.record(&seat.stream, info),
+                Ok(None) if *step != Reclaim::Delete => {}
+                Ok(info) => inventory.record(name, info),
                 Err(error) => {
-                    debug!(stream = seat.stream, %error, "cannot give space back to the pool");
-                    if *step == Step::Delete {
-                        inventory.expect_deletion(&seat.stream);
+                    debug!(stream = name, %error, "cannot give space back to the pool");
+                    if *step == Reclaim::Delete {
+                        inventory.expect_deletion(name);
                     }
                 }
             }
@@ -113,48 +115,62 @@ impl Reclaimer {
         }
     }
 
-    fn steps(&self, ledger: &Ledger, unneeded_after: Duration, inventory: &Inventory) -> Vec<(Seat, Step)> {
+    fn steps(&self, ledger: &Ledger, unneeded_after: Duration, inventory: &Inventory) -> Vec<(String, Reclaim)> {
         let mut steps = HashMap::new();
-        for (seat, granted) in ledger.granted() {
-            let size = inventory.listed(&seat.stream).map_or(0, StreamInfo::reserved);
-            if granted > size || ledger.is_changing(&seat.stream) {
-                steps.insert(seat.stream.clone(), (seat, Step::Settle));
+        for (name, granted) in ledger.granted() {
+            if granted > inventory.listed(name).map_or(0, StreamInfo::reserved) {
+                steps.insert(name.to_owned(), Reclaim::Settle(granted));
             }
         }
         let folded_id = |info: &StreamInfo| Some(info.holder()?.id.folded().to_owned());
         let marked_queues = inventory.listing().streams.values().filter(|info| info.creates_on_need());
         let created_on_need: HashSet<String> = marked_queues.filter_map(folded_id).collect();
-        // A replica that is behind may still hold what the leader has removed, and would delete by its own count.
-        for info in inventory.listing().streams.values().filter(|info| info.is_elastic() && info.has_all_replicas()) {
-            let seat = ledger.elastic_seat(info.name(), info.queue(), info.namespace());
+        for info in inventory.listing().streams.values().filter(|info| info.is_elastic() && !info.is_closed()) {
+            let grantee = ledger.elastic_grantee(info.name(), info.queue(), info.namespace());
             let can_be_made_again =
                 info.queue() != Queue::Queue && folded_id(info).is_some_and(|id| created_on_need.contains(&id));
             let used = Use {
                 size: info.max_bytes(),
-                floor: seat.floor,
+                floor: grantee.floor,
                 bytes: info.bytes(),
                 idle_for: info.idle_for(),
                 empty_for: self.empty_since.get(info.name()).map_or(Duration::ZERO, |(_, since)| since.elapsed()),
                 unneeded_after: can_be_made_again.then_some(unneeded_after),
             };
-            steps.extend(used.step().map(|step| (seat.stream.clone(), (seat, step))));
+            // A stream with too large a grant looks as if it were growing, and is not deleted until that is settled.
+            let step = used.step().filter(|step| *step != Reclaim::Delete || !steps.contains_key(&grantee.stream));
+            steps.extend(step.map(|step| (grantee.stream, step)));
         }
-        steps.into_values().collect()
+        steps.into_iter().collect()
     }
 }
 
-async fn take(pool: &Pool, seat: Seat, step: Step) -> Result<Option<StreamInfo>, Error> {
-    let turn = pool.turn(seat).await?;
-    let outcome = match step {
-        Step::Shrink(size) => turn.shrink(size).await,
-        Step::Delete => turn.delete_if_empty().await,
-        Step::Settle => turn.info().await,
+/// Takes a step on the stream that was `listed` like this, and returns its new state if it still exists.
+async fn take(
+    nats: &Nats,
+    name: &str,
+    listed: Option<&StreamInfo>,
+    step: Reclaim,
+) -> Result<Option<StreamInfo>, Error> {
+    let stream = Stream::new(nats, name.into());
+    let listed_size = listed.map_or(0, StreamInfo::reserved);
+    let (before, info) = match (step, listed.and_then(StreamInfo::holder)) {
+        (Reclaim::Shrink(size), _) => (listed_size, shrink(&stream, size).await?),
+        (Reclaim::Delete, Some(holder)) => {
+            (listed_size, Queues::of(nats, &holder.id).delete_if_empty(holder.queue).await?)
+        }
+        (Reclaim::Delete, None) => return Ok(listed.cloned()),
+        (Reclaim::Settle(granted), _) => (granted, stream.info_unless_absent().await?),
     };
-    turn.end(outcome).await
+    // If this fails, a later pass settles the grant.
+    _ = Pool::of(nats).give_back(name, before, info.as_ref().map_or(0, StreamInfo::reserved)).await;
+    Ok(info)
 }
 
 #[cfg(test)]
 mod tests {
+    use waystation_message::timing::UNNEEDED_AFTER;
+
     use super::*;
 
     #[test]
@@ -169,11 +185,11 @@ mod tests {
             let unneeded_after = random.bool().then_some(UNNEEDED_AFTER);
             let used = Use { size, floor, bytes, idle_for, empty_for, unneeded_after };
             match used.step() {
-                Some(Step::Shrink(to)) => {
+                Some(Reclaim::Shrink(to)) => {
                     assert!(floor <= to && to < size && bytes <= to / 2, "{used:?}");
                     assert_eq!(Use { size: to, ..used }.step(), None, "{used:?}");
                 }
-                Some(Step::Delete) => assert!(bytes == 0 && used.unneeded_after.is_some(), "{used:?}"),
+                Some(Reclaim::Delete) => assert!(bytes == 0 && used.unneeded_after.is_some(), "{used:?}"),
                 _ => assert!(bytes > 0 || size == floor || idle_for.is_some_and(|idle| idle <= IN_USE_FOR), "{used:?}"),
             }
         }
@@ -187,6 +203,6 @@ mod tests {
             Use { size: 10, floor: 10, bytes: 0, idle_for, empty_for, unneeded_after: Some(UNNEEDED_AFTER) }.step()
         };
         assert_eq!(after(299), None);
-        assert_eq!(after(301), Some(Step::Delete));
+        assert_eq!(after(301), Some(Reclaim::Delete));
     }
 }

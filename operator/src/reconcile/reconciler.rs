@@ -2,42 +2,46 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, info, warn};
+use waystation_cluster::{ClusterState, Entry, Hold, Loss, SettingsOrigin, Snapshot};
 use waystation_crds::DestinationId;
-use waystation_crds::config::Settings;
-use waystation_queue::metrics::{Dropped, dropped};
-use waystation_queue::{
-    ClusterState, Deadline, ENDPOINT, Entry, Error, Hold, Layout, Ledger, Loss, Nats, Pool, Queue, Queues,
-    SettingsOrigin, Snapshot, Terms,
-};
-
-use waystation_routing::level::SECOND_RELEASE;
+use waystation_crds::config::{DestinationConfig, Settings};
+use waystation_jetstream::{Deadline, Nats};
+use waystation_message::timing::UNNEEDED_AFTER;
+use waystation_message::{ENDPOINT, Queue};
+use waystation_queue::{Layout, Ledger, Queues, Terms, allow_compression};
+use waystation_telemetry::metrics::{Dropped, dropped};
 
 use super::cleanup::{Cleanup, purge_deleted};
 use super::disk::PoolSize;
-use super::history;
 use super::inventory::Inventory;
 use super::next_config::Draft;
-use super::plan::{Plan, Planned, Planner};
+use super::overdue::Progressing;
+use super::plan::{Plan, Planned};
+use super::planner::Planner;
 use super::provision::{Provisioner, Wanted};
 use super::published::{Published, Term};
 use super::readiness::{Judge, Outcome};
-use super::reclaim::{Reclaimer, UNNEEDED_AFTER};
-use super::removal::{self, Step};
+use super::reclaim::Reclaimer;
+use super::removal::{self, Removal};
 use super::settings::{self, InForce};
 use super::store_check::{self, CountedLoss, Found, StoreMark};
-use super::tenants;
 use super::uptake::Uptake;
-use crate::finding::{Notice, Owner};
+use super::{history, tenants};
+use crate::error::OperatorError;
+use crate::finding::{Notice, Owner, Verdicts};
+use crate::finisher::Finisher;
 use crate::hub::Hub;
+use crate::hub_events::Announcer;
 use crate::keys::Keys;
 use crate::metrics::{self, Gauges};
 use crate::resources::Resources;
-use crate::status::overview;
 use crate::status::troubles::SETTINGS_DELETED;
+use crate::status::{health, overview};
 
 /// How long the pods get to take up a new config before status says that they have not.
 const UPTAKE_PAUSE: Duration = Duration::from_millis(40);
@@ -72,12 +76,15 @@ pub(crate) struct Reconciler {
     pool_size: PoolSize,
     provisioner: Provisioner,
     reclaimer: Reclaimer,
+    finisher: Finisher,
+    announcer: Announcer,
     uptake: Uptake,
+    progressing: Progressing,
     /// Since when every pass has succeeded.
     healthy_since: Option<Instant>,
     gauges: Gauges,
     /// Keeps the compiled expressions alive, so that the next pass need not compile them again.
-    last_plan: Plan,
+    last_configs: Vec<Arc<DestinationConfig>>,
 }
 
 impl Reconciler {
@@ -89,6 +96,8 @@ impl Reconciler {
             inventory: Inventory::new(layout.clone()),
             pool_size: PoolSize::new(hub.disk, layout.clone()),
             reclaimer: Reclaimer::default(),
+            finisher: Finisher::default(),
+            announcer: Announcer::new(nats.clone()),
             provisioner: Provisioner::new(nats.clone(), layout),
             published: Published::new(nats.clone(), term),
             hub,
@@ -99,9 +108,10 @@ impl Reconciler {
             new_losses: Vec::new(),
             cluster: None,
             uptake: Uptake::default(),
+            progressing: Progressing::default(),
             healthy_since: None,
             gauges: Gauges::new(),
-            last_plan: Plan::default(),
+            last_configs: Vec::new(),
         }
     }
 
@@ -130,7 +140,7 @@ impl Reconciler {
     }
 
     /// Brings the hub in line with the resources. A change takes several passes, so it makes those that follow at once.
-    pub(crate) async fn reconcile(&mut self, resources: &Resources) -> Result<Outcome, Error> {
+    pub(crate) async fn reconcile(&mut self, resources: &Resources) -> Result<Outcome, OperatorError> {
         let started = Instant::now();
         let mut outcome = loop {
             let generation = self.published.snapshot.generation;
@@ -150,7 +160,9 @@ impl Reconciler {
                 (failed, usize::from(outcome.settings.reason.is_error()))
             }
             Err(error) => {
-                self.gauges.show_troubles(&overview::last_seen(&self.hub, error));
+                let mut status = overview::last_seen(&self.hub, error);
+                health::conclude(&mut status, self.hub.verdicts());
+                metrics::show_troubles(&status);
                 self.healthy_since = None;
                 self.inventory.expire();
                 (destinations, 1)
@@ -161,7 +173,7 @@ impl Reconciler {
         outcome
     }
 
-    async fn pass(&mut self, resources: &Resources) -> Result<Outcome, Error> {
+    async fn pass(&mut self, resources: &Resources) -> Result<Outcome, OperatorError> {
         self.inventory.survey().await?;
         self.load().await?;
         self.check_store(resources);
@@ -174,28 +186,37 @@ impl Reconciler {
         outcome
     }
 
-    async fn pass_with(&mut self, resources: &Resources, cluster: &mut ClusterState) -> Result<Outcome, Error> {
+    async fn pass_with(&mut self, resources: &Resources, cluster: &mut ClusterState) -> Result<Outcome, OperatorError> {
         cluster.refresh().await?;
         *self.hub.last_state.lock() = Some(cluster.checkpoint());
         self.uptake.observe(cluster.pods().map(|(_, pod)| pod).collect(), self.published.snapshot.generation);
 
         let stream_owners = self.inventory.owners();
-        let (mut settings, mut plan) = self.decide(resources, &stream_owners);
-        let stored_pool = cluster.ledger().and_then(|ledger| ledger.terms().size);
+        let (mut settings, mut plan) = self.decide(resources, &stream_owners).await;
+        self.last_configs = plan.destinations.iter().map(|planned| planned.config.clone()).collect();
+        let stored_pool = cluster.ledger().found().ok().and_then(|ledger| ledger.terms().size);
         let terms = self.pool_size.terms(&settings.compiled, stored_pool).await;
         let ledger = self.provide(resources, &mut settings, &mut plan, terms).await?;
+        let with_streams = |planned| self.with_streams(planned, &settings.compiled);
+        let destinations = Vec::from_iter(std::mem::take(&mut plan.destinations).into_iter().filter_map(with_streams));
+        let to_purge = destinations.iter().filter(|planned| matches!(self.removal(planned), Removal::PurgeAndRemove));
+        let purged = purge_deleted(&self.nats, to_purge.map(|planned| planned.config.id.clone()).collect()).await;
         let mut kept = Vec::new();
-        for planned in std::mem::take(&mut plan.destinations) {
-            let Some(planned) = self.with_streams(planned, &settings.compiled) else { continue };
+        for mut planned in destinations {
+            planned.follow_owner(cluster);
             self.note_adoption(&planned, &stream_owners);
-            if !self.clean_up(&planned).await {
+            if !self.clean_up(&planned, &purged).await {
                 kept.push(planned);
             }
         }
         plan.destinations = kept;
         let losses = std::mem::take(&mut self.provisioner.losses);
         self.count(losses);
+        *self.hub.token_users.lock() = plan.token_users(&settings.compiled);
         self.publish(resources, &settings, &plan).await?;
+        allow_compression(&self.nats, self.published.snapshot.compresses);
+        self.finisher.take_up(&self.hub, cluster);
+        self.announcer.announce(&self.hub, &self.published.snapshot, self.inventory.listing(), cluster);
         self.sweep(cluster).await;
         self.reclaim(&ledger, &settings, &plan).await;
 
@@ -209,9 +230,12 @@ impl Reconciler {
             plan: &plan,
             uptake: &self.uptake,
         };
-        let outcome = judge.outcome(status);
-        self.gauges.show_namespaces(outcome.namespaces(resources));
-        self.last_plan = plan;
+        let mut outcome = judge.outcome(status);
+        self.progressing.mark_overdue(&mut outcome.findings, Instant::now());
+        let verdicts = Verdicts { destinations: outcome.verdicts(resources), problems: self.hub.source_problems() };
+        health::conclude(&mut outcome.status, verdicts);
+        metrics::show_troubles(&outcome.status);
+        metrics::show_namespaces(outcome.namespaces(resources));
         Ok(outcome)
     }
 
@@ -234,7 +258,7 @@ impl Reconciler {
         }
     }
 
-    async fn load(&mut self) -> Result<(), Error> {
+    async fn load(&mut self) -> Result<(), OperatorError> {
         let known = self.mark();
         self.published.refresh().await?;
         // NATS may have come back with another store, or with an older copy of this one.
@@ -265,25 +289,42 @@ impl Reconciler {
         }
     }
 
-    fn decide(&self, resources: &Resources, stream_owners: &HashMap<String, String>) -> (InForce, Plan) {
-        let previous = &self.published.snapshot;
-        let uptake = &self.uptake;
+    /// Decides on the settings and the destinations. Compiling their new expressions can take seconds, so it is done
+    /// off the runtime's one thread, which must go on renewing the Lease and answering probes.
+    async fn decide(&self, resources: &Resources, stream_owners: &HashMap<String, String>) -> (InForce, Plan) {
+        let resources = resources.clone();
+        let stream_owners = stream_owners.clone();
+        let previous = self.published.snapshot.clone();
+        let uptake = self.uptake.clone();
+        let (hub, keys) = (self.hub.clone(), self.keys.clone());
+        let now = self.nats.now();
         // The values that were kept from deleted settings are lost with the config, so they must be given again.
         let was_guarded = self.start.mark.as_ref().is_some_and(|mark| mark.guarded);
         let awaits_settings = self.start.awaits_settings || was_guarded;
-        let settings =
-            settings::Inputs { resources, previous, uptake, key: &self.keys.ingest, awaits_settings }.decide();
-        let planner = Planner {
-            resources,
-            previous,
-            settings: &settings.compiled,
-            uptake,
-            stream_owners,
-            key: &self.keys.dispatcher,
-            now: self.nats.now(),
-        };
-        let plan = planner.plan();
-        (settings, plan)
+        let deciding = spawn_blocking(move || {
+            let (resources, previous, uptake) = (&resources, &previous, &uptake);
+            let settings = settings::Inputs {
+                resources,
+                previous,
+                uptake,
+                key: &keys.ingest,
+                issuers: &hub.issuers,
+                awaits_settings,
+            }
+            .decide();
+            let planner = Planner {
+                resources,
+                previous,
+                settings: &settings.compiled,
+                uptake,
+                stream_owners: &stream_owners,
+                key: &keys.dispatcher,
+                now,
+            };
+            let plan = planner.plan();
+            (settings, plan)
+        });
+        deciding.await.expect("planning does not panic")
     }
 
     /// Creates and repairs the streams, and adds what went wrong to the findings.
@@ -293,7 +334,7 @@ impl Reconciler {
         settings: &mut InForce,
         plan: &mut Plan,
         terms: Terms,
-    ) -> Result<Arc<Ledger>, Error> {
+    ) -> Result<Arc<Ledger>, OperatorError> {
         let history_size = history::size(&settings.compiled.history, terms);
         let wanted = Wanted {
             plan,
@@ -303,7 +344,6 @@ impl Reconciler {
             knows_settings: settings.closed.is_none(),
             has_same_settings: settings.spec == self.published.snapshot.settings,
             terms,
-            is_elastic: self.uptake.check_level(SECOND_RELEASE).is_ok(),
             has_packs_bucket: self.inventory.has_packs_bucket(),
             history: history::demands(&self.nats, settings, history_size, &self.inventory),
         };
@@ -321,14 +361,16 @@ impl Reconciler {
 
     /// Gives space back to the pool. Without valid settings, the streams are left as they are.
     async fn reclaim(&mut self, ledger: &Ledger, settings: &InForce, plan: &Plan) {
-        if settings.closed.is_some() || !self.published.is_own() || self.uptake.check_level(SECOND_RELEASE).is_err() {
+        if settings.closed.is_some() || !self.published.is_own() {
             return;
         }
         // A worker forgets its place in the retry queue at each scan. It must have done so before the stream starts over.
         let scan_intervals =
             plan.destinations.iter().map(|planned| planned.config.tuning.scan_interval.saturating_mul(2));
         let unneeded_after = scan_intervals.fold(UNNEEDED_AFTER, Duration::max);
-        self.reclaimer.reclaim(&Pool::of(&self.nats), ledger, unneeded_after, &mut self.inventory).await;
+        // A pod of release 0.2 would open a stream that is closed for its deletion.
+        let may_delete = self.uptake.is_upgraded();
+        self.reclaimer.reclaim(&self.nats, ledger, unneeded_after, may_delete, &mut self.inventory).await;
     }
 
     /// A destination whose streams are not all there goes on as it was published, or is not published yet.
@@ -339,9 +381,12 @@ impl Reconciler {
             return Some(planned);
         }
         let previous = planned.previous.as_ref()?;
+        if planned.entry.draining {
+            return Planned::draining(previous, planned.is_purging(), settings);
+        }
         let mut as_it_was = Planned::unchanged(previous, settings)?;
         // A successor that cannot take over yet does not call off its predecessor's deletion.
-        as_it_was.entry.draining = planned.entry.draining || previous.uid != planned.entry.uid;
+        as_it_was.entry.draining = previous.uid != planned.entry.uid;
         Some(as_it_was)
     }
 
@@ -356,23 +401,15 @@ impl Reconciler {
         }
     }
 
-    /// Takes a destination's step toward removal, and returns whether it leaves the config. One destination's trouble
-    /// with NATS must not hold up the others, so a failure is left for the next pass.
-    async fn clean_up(&mut self, planned: &Planned) -> bool {
-        let step = if self.published.is_own() { removal::step(planned, &self.uptake) } else { Step::Keep };
+    fn removal(&self, planned: &Planned) -> Removal {
+        if self.published.is_own() { removal::step(planned, &self.uptake) } else { Removal::Keep }
+    }
+
+    /// Takes a destination's step toward removal, and returns whether it leaves the config.
+    async fn clean_up(&mut self, planned: &Planned, purged: &[DestinationId]) -> bool {
+        let step = self.removal(planned);
         let id = &planned.config.id;
-        let mut cleanup = self.cleanup(id);
-        let is_drained = match step {
-            Step::Keep => false,
-            Step::Trim => {
-                _ = cleanup.trim().await;
-                false
-            }
-            Step::RemoveOnceDrained => cleanup.is_drained().await == Ok(true),
-            Step::PurgeAndRemove => {
-                purge_deleted(&cleanup.queues, id.as_str()).await.is_ok() && cleanup.is_drained().await == Ok(true)
-            }
-        };
+        let is_drained = self.cleanup(id).take(step, purged.contains(id)).await;
         if is_drained {
             info!(destination = %id, "the destination has drained, and is removed");
         }
@@ -388,7 +425,7 @@ impl Reconciler {
         }
     }
 
-    async fn publish(&mut self, resources: &Resources, settings: &InForce, plan: &Plan) -> Result<(), Error> {
+    async fn publish(&mut self, resources: &Resources, settings: &InForce, plan: &Plan) -> Result<(), OperatorError> {
         let is_releasing = matches!(self.published.snapshot.hold, Hold::Guarded | Hold::Closing);
         let endpoint = Queues::endpoint(&self.nats);
         let draft = Draft {

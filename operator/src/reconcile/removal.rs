@@ -14,15 +14,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use waystation_cluster::Snapshot;
 use waystation_crds::DestinationId;
-use waystation_queue::Snapshot;
 
 use super::plan::Planned;
 use super::uptake::Uptake;
 
 /// What may be done to a destination's streams in this pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(super) enum Removal {
     Keep,
     /// It is no longer durable. Its retry queue and dead letters go once they are empty.
     Trim,
@@ -32,18 +32,18 @@ pub(super) enum Step {
     PurgeAndRemove,
 }
 
-pub(super) fn step(planned: &Planned, uptake: &Uptake) -> Step {
+pub(super) fn step(planned: &Planned, uptake: &Uptake) -> Removal {
     let is_in_force_everywhere = planned.is_unchanged() && uptake.settled >= planned.entry.since;
     if !is_in_force_everywhere {
-        Step::Keep
+        Removal::Keep
     } else if planned.is_purging() {
-        Step::PurgeAndRemove
+        Removal::PurgeAndRemove
     } else if planned.entry.draining {
-        Step::RemoveOnceDrained
+        Removal::RemoveOnceDrained
     } else if !planned.config.durable && planned.entry.not_understood.is_none() {
-        Step::Trim
+        Removal::Trim
     } else {
-        Step::Keep
+        Removal::Keep
     }
 }
 
@@ -75,11 +75,11 @@ mod tests {
     use crate::resources::Resource;
 
     /// The step when the change is first planned, while a pod lags, and once all pods have it.
-    fn steps(spec: Value, deleting: bool) -> [Step; 3] {
+    fn steps(spec: Value, deleting: bool) -> [Removal; 3] {
         let mut rig = Rig::default();
-        rig.apply(&[&destination("a", "d", json!({}))]);
+        rig.apply(&[&destination("hub", "d", json!({}))]);
         let before = rig.snapshot.generation;
-        let changed = Resource { deleting, ..destination("a", "d", spec) };
+        let changed = Resource { deleting, ..destination("hub", "d", spec) };
         [false, false, true].map(|has_caught_up| {
             let published = rig.snapshot.generation;
             rig.uptake.observe(vec![pod(if has_caught_up { published } else { before })], published);
@@ -89,16 +89,19 @@ mod tests {
 
     #[test]
     fn nothing_is_deleted_until_every_pod_has_stopped_writing() {
-        assert_eq!(steps(json!({}), true), [Step::Keep, Step::Keep, Step::RemoveOnceDrained]);
-        assert_eq!(steps(json!({"deletionPolicy": "Purge"}), true), [Step::Keep, Step::Keep, Step::PurgeAndRemove]);
-        assert_eq!(steps(json!({"durable": false}), false), [Step::Keep, Step::Keep, Step::Trim]);
-        assert_eq!(steps(json!({"deletionPolicy": "Purge"}), false), [Step::Keep; 3]);
+        assert_eq!(steps(json!({}), true), [Removal::Keep, Removal::Keep, Removal::RemoveOnceDrained]);
+        assert_eq!(
+            steps(json!({"deletionPolicy": "Purge"}), true),
+            [Removal::Keep, Removal::Keep, Removal::PurgeAndRemove]
+        );
+        assert_eq!(steps(json!({"durable": false}), false), [Removal::Keep, Removal::Keep, Removal::Trim]);
+        assert_eq!(steps(json!({"deletionPolicy": "Purge"}), false), [Removal::Keep; 3]);
     }
 
     #[test]
     fn only_an_empty_stream_that_no_pod_writes_to_is_an_orphan_to_check() {
         let mut rig = Rig::default();
-        rig.apply(&[&destination("a", "live", json!({}))]);
+        rig.apply(&[&destination("hub", "live", json!({}))]);
         let to_check = |rig: &Rig| {
             let streams = [("LIVE", true), ("full", false), ("empty", true), ("empty", true)]
                 .map(|(id, may_be_empty)| Seen { id: DestinationId::new(id).unwrap(), may_be_empty });

@@ -1,12 +1,14 @@
 //! Which settings are in force. No mistake in them, and no deletion, ever opens the hub.
 
-use waystation_crds::config::Settings;
-use waystation_crds::resource::{IngestSpec, SecretRef, SenderScheme, SenderSpec, SettingsSpec};
-use waystation_queue::{Sealed, SealingKey, SettingsOrigin, SettingsSource, Snapshot};
+use waystation_cluster::{Sealed, SealingKey, SettingsOrigin, SettingsSource, Snapshot};
+use waystation_crds::config::{Settings, require_choices};
+use waystation_crds::previous_release::unknown_in_settings;
+use waystation_crds::resource::{IngestSpec, SettingsSpec};
 
 use super::credentials::Secrets;
 use super::uptake::Uptake;
 use crate::finding::{Finding, Reason};
+use crate::issuers::Issuers;
 use crate::resources::{Resource, Resources, Source};
 
 const NOT_ARRIVED: &str = "the settings have not arrived yet; apply the DispatchSettings named default";
@@ -30,6 +32,7 @@ pub(super) struct Inputs<'a> {
     pub previous: &'a Snapshot,
     pub uptake: &'a Uptake,
     pub key: &'a SealingKey,
+    pub issuers: &'a Issuers,
     /// If there is no config yet, ingest stays closed until settings have arrived.
     pub awaits_settings: bool,
 }
@@ -42,7 +45,11 @@ pub(super) fn guards_the_hub(spec: &SettingsSpec) -> bool {
 /// The values that outlive their resource, because going back to their defaults could open the hub or delete messages.
 fn kept_after_deletion(spec: &SettingsSpec) -> SettingsSpec {
     SettingsSpec {
-        ingest: IngestSpec { senders: spec.ingest.senders.clone(), ..IngestSpec::default() },
+        ingest: IngestSpec {
+            senders: spec.ingest.senders.clone(),
+            keep_headers: spec.ingest.keep_headers.clone(),
+            ..IngestSpec::default()
+        },
         egress: spec.egress.clone(),
         tenants: spec.tenants.clone(),
         history: spec.history.clone(),
@@ -59,7 +66,7 @@ impl Inputs<'_> {
             None => self.without_resource(),
         };
         let may_want_other_tenants = resource.is_some_and(|resource| match &resource.spec {
-            Ok(wanted) => wanted.tenants != in_force.spec.tenants,
+            Ok(wanted) => require_choices(wanted).as_ref().unwrap_or(wanted).tenants != in_force.spec.tenants,
             Err(_) => true,
         });
         if let Source::Cluster { namespace } = &self.resources.source
@@ -99,13 +106,32 @@ impl Inputs<'_> {
 
     /// The resource's spec, if it is valid and every pod would understand it.
     fn admit(&self, resource: &Resource<SettingsSpec>) -> Result<SettingsSpec, Finding> {
-        let spec = resource.spec.clone().map_err(|invalid| Reason::InvalidSpec.because(invalid))?;
+        let spec = resource.spec.as_deref().cloned().map_err(|invalid| Reason::InvalidSpec.because(invalid))?;
+        let spec = require_choices(&spec).map_err(|invalid| Reason::InvalidSpec.because(invalid))?;
         let compiled =
             Settings::compile_in(&resource.namespace, &spec).map_err(|invalid| Reason::InvalidSpec.because(invalid))?;
         if spec != self.previous.settings {
-            self.uptake.check_level(compiled.feature_level())?;
+            self.keep_tenants_covered(&compiled)?;
+            self.uptake.check_readable(|| unknown_in_settings(&spec))?;
         }
         Ok(spec)
+    }
+
+    /// Fails if a tenant's Destinations would lose their entry. They would then run with no limit at all.
+    fn keep_tenants_covered(&self, wanted: &Settings) -> Result<(), Finding> {
+        let Ok(in_force) = self.previous.compile_settings() else { return Ok(()) };
+        let mut namespaces = self.previous.destinations.iter().map(|entry| entry.namespace.as_str());
+        let is_uncovered = |namespace: &&str| {
+            self.resources.is_foreign(namespace)
+                && in_force.tenant(namespace).is_some()
+                && wanted.tenant(namespace).is_none()
+        };
+        namespaces.find(is_uncovered).map_or(Ok(()), |namespace| {
+            Err(Reason::InvalidSpec.because(format!(
+                "spec.tenants: the namespace {namespace} still has Destinations, so it needs an entry: to give it \
+                 nothing more, keep one with senders: []"
+            )))
+        })
     }
 
     fn without_resource(&self) -> InForce {
@@ -129,10 +155,12 @@ impl Inputs<'_> {
             Ok(compiled) => compiled,
             Err(invalid) => return self.closed(format!("the last settings are not valid in this version: {invalid}")),
         };
-        let (secrets, unreadable) = Secrets::new(self.resources, namespace).senders(&compiled);
+        let (mut secrets, unreadable) = Secrets::new(self.resources, namespace).senders(&compiled);
+        let published = || self.key.open(Snapshot::SENDERS, self.previous.senders.as_ref()?);
+        let unfetched = self.issuers.add_keys(&compiled, || published().unwrap_or_default(), &mut secrets);
         InForce {
             senders: (!secrets.is_empty()).then(|| self.key.seal(Snapshot::SENDERS, &secrets)),
-            finding: unreadable.map(|invalid| Reason::SecretUnavailable.because(invalid)),
+            finding: unreadable.map(|invalid| Reason::SecretUnavailable.because(invalid)).or(unfetched),
             spec,
             compiled,
             origin,
@@ -143,19 +171,7 @@ impl Inputs<'_> {
 
     /// Nothing is accepted, and nothing is sent, since the egress rules that the user wants are not known either.
     fn closed(&self, cause: String) -> InForce {
-        let mut spec = self.previous.settings.clone();
-        // The first release's pods do not know `closed`. A sender that has no secret shuts them too.
-        let secret_refs = vec![SecretRef { name: "none".into(), key: "none".into() }];
-        spec.ingest.senders = vec![SenderSpec {
-            name: "closed".into(),
-            scheme: SenderScheme::Bearer,
-            secret_refs,
-            ..SenderSpec::default()
-        }];
-        // The senders that the tenants name are no longer listed.
-        for senders in spec.tenants.iter_mut().filter_map(|tenant| tenant.senders.as_mut()) {
-            senders.clear();
-        }
+        let spec = self.previous.settings.clone();
         InForce {
             compiled: Settings::compile(&spec).unwrap_or_default(),
             spec,
@@ -199,7 +215,6 @@ mod tests {
         assert_eq!(pass(&mut rig, None).closed, None);
         let config = pass(&mut rig, Some(settings("1", invalid())));
         assert!(config.closed.as_ref().unwrap().contains("spec.ingest.allowedOrigins[0]"));
-        assert!(!Settings::compile(&config.settings).unwrap().senders.is_empty(), "older pods are shut too");
         assert!(pass(&mut rig, None).closed.is_some());
         let config = pass(&mut rig, Some(settings("2", json!({}))));
         assert_eq!((&config.closed, &config.settings), (&None, &SettingsSpec::default()));

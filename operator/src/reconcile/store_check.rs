@@ -3,7 +3,8 @@
 //! An empty store looks like a first install. So the operator keeps a mark outside NATS: in its Lease, or in a file.
 
 use serde::{Deserialize, Serialize};
-use waystation_queue::{ENDPOINT, Loss, Queue, Snapshot, Timestamp};
+use waystation_cluster::{Loss, Snapshot};
+use waystation_message::{ENDPOINT, Queue, Timestamp};
 
 use super::settings::guards_the_hub;
 use crate::resources::Resources;
@@ -18,7 +19,7 @@ pub(crate) struct StoreMark {
     name: String,
     /// The last generation that was published in it.
     generation: u64,
-    /// The settings in it had values that outlive a deletion, so a hub that has lost them must not open.
+    /// It was closed, or its settings had values that outlive a deletion. So a hub that has lost it must not open.
     pub(super) guarded: bool,
 }
 
@@ -27,7 +28,7 @@ impl StoreMark {
         Self {
             name: snapshot.generated_name.clone(),
             generation: snapshot.generation,
-            guarded: guards_the_hub(&snapshot.settings),
+            guarded: snapshot.closed.is_some() || guards_the_hub(&snapshot.settings),
         }
     }
 
@@ -88,7 +89,7 @@ fn counted_losses(resources: &Resources, now: Timestamp) -> Vec<CountedLoss> {
     for resource in &resources.destinations {
         let [queued, retrying, dead] = Queue::ALL.map(|queue| resource.last_lengths.get(&queue).copied().unwrap_or(0));
         let counts = format!("{queued} queued, {retrying} retrying, {dead} dead letters");
-        add(resource.wanted_id(), queued + retrying + dead, counts);
+        add(resource.last_id.as_deref().unwrap_or(resource.wanted_id()), queued + retrying + dead, counts);
     }
     let held = resources.settings.iter().flat_map(|settings| settings.last_lengths.values()).sum();
     add(ENDPOINT, held, format!("{held} held"));
@@ -104,6 +105,15 @@ mod tests {
 
     fn config(name: &str) -> Snapshot {
         Snapshot { generated_name: name.into(), ..Snapshot::default() }
+    }
+
+    #[test]
+    fn a_tenants_loss_goes_by_its_whole_id() {
+        let mut billing = destination("a", "billing", json!({}));
+        billing.last_lengths.insert(Queue::Queue, 5);
+        billing.last_id = Some("a/billing".into());
+        let losses = counted_losses(&Resources { destinations: vec![billing], ..Resources::default() }, Timestamp(0));
+        assert_eq!(losses[0].loss.destination.as_deref(), Some("a/billing"));
     }
 
     fn is_lost(marked: Option<&str>, found: Option<&str>, has_used_streams: bool) -> bool {

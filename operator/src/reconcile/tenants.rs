@@ -5,11 +5,12 @@
 
 use std::collections::{HashMap, HashSet};
 
+use waystation_cluster::Entry;
 use waystation_crds::config::Settings;
 use waystation_crds::resource::DestinationSpec;
 use waystation_crds::size::{self, KI, MI};
 use waystation_crds::{DestinationId, Invalid};
-use waystation_queue::{Entry, Ledger};
+use waystation_queue::Ledger;
 use waystation_routing::{PatternBudget, PatternsTooLarge};
 
 use super::plan::{Plan, Planned};
@@ -17,10 +18,32 @@ use crate::finding::{Finding, Reason};
 use crate::resources::Resources;
 
 /// The most that a tenant's Destination may add to the published config, which every namespace shares.
-const LARGEST_ENTRY: u64 = 64 * KI;
+const MAX_ENTRY_BYTES: u64 = 64 * KI;
 
 /// The most that the compiled patterns of a tenant's Destination may take. Every pod keeps them in memory.
-const LARGEST_PATTERNS: u64 = MI;
+const MAX_PATTERN_BYTES: u64 = MI;
+
+const TENANTS_UNKNOWN: &str = "waiting for the hub's settings, which say whether this namespace is a tenant";
+
+/// Fails unless a namespace may put a spec in force. A Destination that `is_running` goes on with its last one.
+pub(super) fn require_entry(
+    settings: &Settings,
+    resources: &Resources,
+    namespace: &str,
+    is_running: bool,
+) -> Result<(), Finding> {
+    if !resources.is_foreign(namespace) || settings.tenant(namespace).is_some() {
+        return Ok(());
+    }
+    if settings.tenants.is_in_doubt(namespace) {
+        return Err(Reason::AwaitingSettings.because(TENANTS_UNKNOWN));
+    }
+    let effect =
+        if is_running { "it keeps running with its last spec, and cannot be edited" } else { "it is not in force" };
+    Err(Reason::NoTenant.because(format!(
+        "no entry of tenants in the hub's settings covers the namespace {namespace}, so {effect}: have the hub's owner add one"
+    )))
+}
 
 /// The id under which a Destination that asks for `written` has its queues.
 ///
@@ -59,7 +82,10 @@ pub(crate) fn check_cost(
     in_force: Option<&DestinationSpec>,
 ) -> Result<(), Finding> {
     let has_same_expressions = |other: &DestinationSpec| {
-        other.include == spec.include && other.exclude == spec.exclude && other.request == spec.request
+        other.include == spec.include
+            && other.exclude == spec.exclude
+            && other.request == spec.request
+            && other.ordering == spec.ordering
     };
     if settings.tenant(namespace).is_none() || in_force.is_some_and(has_same_expressions) {
         return Ok(());
@@ -69,29 +95,31 @@ pub(crate) fn check_cost(
         Reason::OverLimit.because(format!(
             "the patterns of `matches` take more than the {} that a tenant's may take once they are compiled: use \
              fewer, or write `[a-zA-Z0-9_]` for `\\w`, which stands for all of Unicode's letters",
-            size::format(LARGEST_PATTERNS)
+            size::format(MAX_PATTERN_BYTES)
         ))
     })
 }
 
 fn measure_patterns(spec: &DestinationSpec) -> Result<(), PatternsTooLarge> {
-    let mut budget = PatternBudget::new(LARGEST_PATTERNS as usize);
+    let mut budget = PatternBudget::new(MAX_PATTERN_BYTES as usize);
     let criteria = spec.include.iter().chain(&spec.exclude).flatten();
-    for source in criteria.filter_map(|criterion| criterion.cel.as_deref()) {
+    let of_keys = spec.ordering.iter().flat_map(|ordering| &ordering.key).filter_map(|source| source.cel.as_deref());
+    for source in criteria.filter_map(|criterion| criterion.cel.as_deref()).chain(of_keys) {
         budget.spend_on_filter(source)?;
     }
+    budget.spend_on_answer(spec.success_when.as_deref().unwrap_or_default())?;
     budget.spend_on_template(&serde_json::json!(spec.request))
 }
 
 fn check_bytes(published: &serde_json::Value) -> Result<(), Finding> {
     let bytes = published.to_string().len() as u64;
-    if bytes <= LARGEST_ENTRY {
+    if bytes <= MAX_ENTRY_BYTES {
         return Ok(());
     }
     Err(Reason::OverLimit.because(format!(
         "the spec and the Secrets that it reads take {}, and a tenant's may take {}",
         size::format(bytes),
-        size::format(LARGEST_ENTRY)
+        size::format(MAX_ENTRY_BYTES)
     )))
 }
 
@@ -160,7 +188,11 @@ mod tests {
     use crate::reconcile::fixtures::{Rig, destination, settings};
     use crate::resources::Resource;
 
-    fn set_tenants(rig: &mut Rig, tenants: Value) {
+    fn set_tenants(rig: &mut Rig, mut tenants: Value) {
+        for tenant in tenants.as_array_mut().unwrap().iter_mut().filter_map(Value::as_object_mut) {
+            tenant.entry("senders").or_insert(json!(["*"]));
+            tenant.entry("whenFull").or_insert(json!("Drop"));
+        }
         let sender = json!({"name": "shop", "scheme": "Bearer", "secretRefs": [{"name": "s", "key": "k"}]});
         rig.resources.settings = Some(settings("s", json!({"ingest": {"senders": [sender]}, "tenants": tenants})));
     }
@@ -193,22 +225,58 @@ mod tests {
     }
 
     #[test]
-    fn queues_keep_their_id_when_their_namespace_becomes_a_tenant_and_when_it_stops() {
+    fn queues_keep_their_id_when_their_namespace_becomes_a_tenant() {
         let mut rig = with_tenants(json!([]));
         let old = named("a", "old", "x");
-        let new = named("a", "new", "y");
-        rig.apply(&[&old]);
-        for tenants in [json!([{"namespace": "a"}]), json!([])] {
-            set_tenants(&mut rig, tenants);
-            assert!(rig.apply(&[&old, &new]).findings.is_empty());
-            assert_eq!(ids(&rig), ["a/y", "x"]);
-        }
+        rig.apply_trusting(&[&old]);
+        set_tenants(&mut rig, json!([{"namespace": "a"}]));
+        assert!(rig.apply(&[&old, &named("a", "new", "y")]).findings.is_empty());
+        assert_eq!(ids(&rig), ["a/y", "x"]);
+    }
+
+    #[test]
+    fn a_namespace_without_an_entry_keeps_what_runs_and_gets_nothing_more() {
+        let mut rig = with_tenants(json!([]));
+        rig.apply_trusting(&[&destination("a", "old", json!({"include": [{"cel": "path == '/a'"}]}))]);
+        let running = rig.snapshot.destinations.clone();
+        let prying = json!({"include": [{"cel": "body.card == '4242'"}]});
+        let plan = rig.apply(&[&destination("a", "old", prying.clone()), &destination("a", "new", prying)]);
+        assert_eq!(rig.snapshot.destinations, running);
+        assert_eq!(["old", "new"].map(|uid| plan.findings[uid].reason), [Reason::NoTenant; 2]);
+        assert_eq!(rig.snapshot.queueless[0].include, None);
+    }
+
+    #[test]
+    fn a_tenants_entry_cannot_be_taken_away_while_it_has_a_destination() {
+        let mut rig = with_tenants(json!([{"namespace": "a", "senders": ["shop"]}]));
+        rig.apply(&[&named("a", "d", "x")]);
+        set_tenants(&mut rig, json!([]));
+        assert!(rig.pass().0.finding.unwrap().message.contains("the namespace a"));
+        assert!(rig.snapshot.compile_settings().unwrap().tenant("a").is_some());
+
+        rig.resources.gone.insert("d".into());
+        rig.apply(&[]);
+        rig.pass();
+        assert_eq!(rig.snapshot.settings.tenants, []);
+    }
+
+    #[test]
+    fn settings_that_ran_without_the_required_choices_keep_running_and_say_what_to_add() {
+        let mut rig = with_tenants(json!([{"namespace": "a"}]));
+        let running = named("a", "d", "x");
+        rig.apply(&[&running]);
+        rig.snapshot.settings.tenants[0].when_full = None;
+        rig.resources.settings.as_mut().unwrap().spec = Ok(rig.snapshot.settings.clone().into());
+        let (in_force, plan) = rig.pass();
+        assert!(in_force.finding.unwrap().message.starts_with("spec.tenants[0].senders: is required"));
+        assert!(plan.findings.is_empty() && rig.snapshot.closed.is_none());
+        assert_eq!(ids(&rig), ["a/x"]);
     }
 
     #[test]
     fn a_replaced_resource_takes_over_its_queues() {
         let mut rig = with_tenants(json!([]));
-        rig.apply(&[&named("a", "first", "x")]);
+        rig.apply_trusting(&[&named("a", "first", "x")]);
         set_tenants(&mut rig, json!([{"namespace": "a"}]));
         rig.resources.gone.insert("first".into());
         rig.apply(&[&named("a", "second", "x")]);
@@ -261,7 +329,7 @@ mod tests {
         let plan = rig.apply(&Vec::from_iter(&all));
         assert!(rig.routed().is_empty());
         assert!(plan.findings["large"].message.ends_with("a tenant's may take 64Ki"), "{:?}", plan.findings["large"]);
-        assert_eq!(rig.snapshot.queueless.len(), 20 + 1);
+        assert_eq!(rig.snapshot.queueless.len(), 20 + 1 + 1);
     }
 
     #[test]
@@ -287,7 +355,7 @@ mod tests {
         let many = vec![json!({"cel": "path.matches('a')"}); 65];
         let running = destination("a", "running", json!({"include": many}));
         let mut rig = with_tenants(json!([]));
-        rig.apply(&[&running]);
+        rig.apply_trusting(&[&running]);
         set_tenants(&mut rig, json!([{"namespace": "a"}]));
         let plan = rig.apply(&[&running, &destination("a", "new", json!({"include": many}))]);
         assert_eq!(rig.routed(), ["running"]);

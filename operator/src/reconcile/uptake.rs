@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use waystation_crds::FEATURE_LEVEL;
-use waystation_queue::{PRESENCE, Presence, Role};
+use waystation_cluster::{LEVEL, Presence};
+use waystation_message::Role;
+use waystation_message::timing::PRESENCE;
 
 use crate::finding::{Finding, Reason};
 
@@ -11,10 +12,10 @@ use crate::finding::{Finding, Reason};
 const DISPATCHER_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The most pods that a message names.
-const MOST_NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 
 /// What the pods' heartbeats have shown. Neither generation ever goes back.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Uptake {
     /// The latest generation that every pod has been seen to route by. `Ready` waits for it.
     pub routed: u64,
@@ -36,16 +37,23 @@ impl Uptake {
         self.pods = pods;
     }
 
-    /// Fails if some pod would not understand a config of this feature level. A silent pod counts until its key has
-    /// been removed, since after an outage of NATS every pod looks silent.
-    pub(super) fn check_level(&self, level: u32) -> Result<(), Finding> {
-        debug_assert!(level <= FEATURE_LEVEL);
-        match self.names(|pod| pod.level < level) {
-            names if names.is_empty() => Ok(()),
-            names => Err(Reason::AwaitingUpgrade.because(format!(
-                "this spec needs feature level {level}, so it waits for these pods to be upgraded: {names}"
-            ))),
-        }
+    /// Whether no pod of the previous release is live. One that cannot be read is not taken for such a pod.
+    pub(super) fn is_upgraded(&self) -> bool {
+        self.pods.iter().all(|pod| pod.level != LEVEL - 1)
+    }
+
+    pub(super) fn has_dispatcher(&self) -> bool {
+        self.pods.iter().any(|pod| pod.role == Role::Dispatcher)
+    }
+
+    /// Fails if an older pod is live, and `unknown` names a field that it could not read. A silent pod counts until
+    /// its key has been removed, since after an outage of NATS every pod looks silent.
+    pub(super) fn check_readable(&self, unknown: impl FnOnce() -> Option<String>) -> Result<(), Finding> {
+        let older = self.names(|pod| pod.level < LEVEL);
+        let Some(field) = (!older.is_empty()).then(unknown).flatten() else { return Ok(()) };
+        Err(Reason::AwaitingUpgrade.because(format!(
+            "{field} is new in this version, so the spec waits for these pods to be upgraded: {older}"
+        )))
     }
 
     /// The finding of a resource whose change is published, and has not reached every pod.
@@ -56,7 +64,7 @@ impl Uptake {
 
     fn names(&self, is_meant: impl Fn(&Presence) -> bool) -> String {
         let names: Vec<_> =
-            self.pods.iter().filter(|pod| is_meant(pod)).take(MOST_NAMED).map(|pod| &*pod.name).collect();
+            self.pods.iter().filter(|pod| is_meant(pod)).take(MAX_NAMED).map(|pod| &*pod.name).collect();
         names.join(", ")
     }
 }
@@ -80,10 +88,13 @@ mod tests {
     }
 
     #[test]
-    fn an_older_pod_holds_a_feature_back_even_while_it_is_silent() {
+    fn an_older_pod_holds_a_new_field_back_even_while_it_is_silent() {
+        let new_field = || Some("spec.later".into());
         let mut uptake = Uptake::default();
-        uptake.observe(vec![Presence { level: 1, age: Duration::from_hours(1), ..pod(5) }], 9);
-        assert_eq!(uptake.check_level(1), Ok(()));
-        assert_eq!(uptake.check_level(2).unwrap_err().reason, Reason::AwaitingUpgrade);
+        uptake.observe(vec![pod(5)], 9);
+        assert_eq!(uptake.check_readable(new_field), Ok(()));
+        uptake.observe(vec![Presence { level: LEVEL - 1, age: Duration::from_hours(1), ..pod(5) }], 9);
+        assert_eq!(uptake.check_readable(|| None), Ok(()));
+        assert_eq!(uptake.check_readable(new_field).unwrap_err().reason, Reason::AwaitingUpgrade);
     }
 }

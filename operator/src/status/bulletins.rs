@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use waystation_queue::Nats;
-use waystation_queue::trouble::{self, Bulletin, Kind, Listener, RECENT, Sighting};
+use waystation_cluster::trouble::{self, Bulletin, Kind, Listener, RECENT, Sighting, Troubles};
+use waystation_jetstream::Nats;
 
 /// The most pods whose bulletins are kept.
-const MOST_PODS: usize = 1000;
+const MAX_PODS: usize = 1000;
 
 /// The last bulletin of each pod, and when it came.
 type Received = Arc<Mutex<HashMap<String, (Instant, Bulletin)>>>;
@@ -18,6 +19,8 @@ type Received = Arc<Mutex<HashMap<String, (Instant, Bulletin)>>>;
 pub(crate) struct Bulletins {
     nats: Nats,
     received: Received,
+    /// What this operator has met itself, when it stored the hub's events.
+    pub own: Troubles,
     task: AbortOnDropHandle<()>,
 }
 
@@ -33,14 +36,22 @@ impl Bulletins {
     pub(crate) fn listen(nats: &Nats) -> Self {
         let received = Received::default();
         let task = AbortOnDropHandle::new(tokio::spawn(receive(nats.clone(), received.clone())));
-        Self { nats: nats.clone(), received, task }
+        Self { nats: nats.clone(), received, own: Troubles::default(), task }
     }
 
     pub(crate) fn is_listening(&self) -> bool {
         !self.task.is_finished()
     }
 
-    /// The recent troubles of all pods, and what NATS has refused this operator.
+    /// Each pod's recent drops.
+    pub(crate) fn drops(&self) -> Vec<Sighting> {
+        let received = self.received.lock();
+        let recent = received.values().filter(|(received_at, _)| received_at.elapsed() < RECENT);
+        let sightings = recent.flat_map(|(_, bulletin)| &bulletin.sightings);
+        sightings.filter(|sighting| matches!(sighting.kind, Kind::Dropping | Kind::Dropped)).cloned().collect()
+    }
+
+    /// The recent troubles of all pods, and those of this operator.
     pub(crate) fn reported(&self) -> Vec<Reported> {
         let mut merged = BTreeMap::new();
         for (received_at, bulletin) in self.received.lock().values() {
@@ -49,7 +60,7 @@ impl Bulletins {
                 merge(&mut merged, sighting, &bulletin.pod);
             }
         }
-        for sighting in trouble::refusals(&self.nats) {
+        for sighting in trouble::refusals(&self.nats).into_iter().chain(self.own.recent()) {
             merge(&mut merged, sighting, "the operator");
         }
         merged.into_values().collect()
@@ -63,10 +74,12 @@ fn merge(merged: &mut BTreeMap<(Kind, String), Reported>, sighting: Sighting, po
     let first = || Reported { sighting: Sighting { count: 0, ..sighting.clone() }, pods: BTreeSet::new() };
     let reported = merged.entry((sighting.kind, sighting.subject.clone())).or_insert_with(first);
     let count = reported.sighting.count.saturating_add(sighting.count);
+    let lasted = reported.sighting.lasted.max(sighting.lasted);
     if sighting.age < reported.sighting.age {
         reported.sighting = sighting;
     }
     reported.sighting.count = count;
+    reported.sighting.lasted = lasted;
     reported.pods.insert(pod.into());
 }
 
@@ -80,7 +93,7 @@ async fn receive(nats: Nats, received: Received) {
     while let Some(bulletin) = listener.next().await {
         let mut received = received.lock();
         received.retain(|source, (received_at, _)| *source != bulletin.source && received_at.elapsed() < RECENT);
-        if received.len() < MOST_PODS {
+        if received.len() < MAX_PODS {
             received.insert(bulletin.source.clone(), (Instant::now(), bulletin));
         }
     }

@@ -9,13 +9,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
-use waystation_queue::activity::{Listener, Tally};
-use waystation_queue::{Nats, Timestamp};
-
-use crate::admin::api::{Chart, ChartSpan, Point, Rate, Rates};
+use waystation_api::{Chart, ChartSpan, Point, Rate, Rates};
+use waystation_cluster::activity::Listener;
+use waystation_jetstream::Nats;
+use waystation_message::{Tally, Timestamp};
 
 /// The most destinations that have charts. One that is busy all day takes about 6 KB.
-const MOST_DESTINATIONS: usize = 2500;
+const MAX_DESTINATIONS: usize = 2500;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -99,15 +99,19 @@ impl Book {
     }
 
     fn is_counted(&self, destination: &str) -> bool {
-        self.destinations.len() < MOST_DESTINATIONS || self.destinations.contains_key(destination)
+        self.destinations.len() < MAX_DESTINATIONS || self.destinations.contains_key(destination)
     }
 
-    fn chart(&self, destination: Option<&str>, scale: Scale, now: Timestamp) -> Chart {
+    fn chart(&self, destinations: Option<&[String]>, scale: Scale, now: Timestamp) -> Chart {
         let attempts_in = |step| {
             let of_hub = self.hub.at(scale, step)?;
-            let Some(id) = destination else { return Some(of_hub) };
-            let own = self.destinations.get(id).and_then(|series| series.at(scale, step));
-            self.is_counted(id).then(|| own.unwrap_or_default())
+            let Some(ids) = destinations else { return Some(of_hub) };
+            let mut sum = Tally::default();
+            for id in ids {
+                let own = self.destinations.get(id).and_then(|series| series.at(scale, step));
+                sum.add(&self.is_counted(id).then(|| own.unwrap_or_default())?);
+            }
+            Some(sum)
         };
         let point = |step| Point { time: scale.start_of(step).to_string(), attempts: attempts_in(step) };
         Chart { step_seconds: scale.step_seconds, points: scale.steps_until(now).map(point).collect() }
@@ -123,12 +127,13 @@ impl Book {
                 sum.add(&tally);
             }
             let failed = f64::from(sum.errors) + f64::from(sum.offline);
-            Rate { delivered: f64::from(sum.delivered) / seconds, failed: failed / seconds }
+            let latency_millis = (sum.attempts() > 0).then(|| sum.total_micros as f64 / 1000.0 / sum.attempts() as f64);
+            Rate { delivered: f64::from(sum.delivered) / seconds, failed: failed / seconds, latency_millis }
         };
         Rates {
             hub: rate(&self.hub),
             destinations: self.destinations.iter().map(|(id, series)| (id.clone(), rate(series))).collect(),
-            complete: self.destinations.len() < MOST_DESTINATIONS
+            complete: self.destinations.len() < MAX_DESTINATIONS
                 && steps.into_iter().any(|step| self.hub.at(MINUTE, step).is_some()),
         }
     }
@@ -148,13 +153,13 @@ impl Charts {
         Self { nats: nats.clone(), book, _task: task }
     }
 
-    /// The chart of one destination, by its id as written, or else of the whole hub.
-    pub(crate) fn chart(&self, destination: Option<&str>, span: ChartSpan) -> Chart {
+    /// The chart of some destinations together, by their ids as written, or else of the whole hub.
+    pub(crate) fn chart(&self, destinations: Option<&[String]>, span: ChartSpan) -> Chart {
         let scale = match span {
             ChartSpan::Hour => HOUR,
             ChartSpan::Day => DAY,
         };
-        self.book.lock().chart(destination, scale, self.nats.now())
+        self.book.lock().chart(destinations, scale, self.nats.now())
     }
 
     pub(crate) fn rates(&self) -> Rates {
@@ -208,10 +213,10 @@ mod tests {
         book.add("archive".into(), &delivered(10), at(60));
         book.mark_listening(at(180));
 
-        assert_eq!(end_of(&book.chart(Some("billing"), HOUR, at(180))), [Some(5), Some(0), None, Some(0)]);
-        assert_eq!(end_of(&book.chart(Some("idle"), HOUR, at(180))), [Some(0), Some(0), None, Some(0)]);
+        assert_eq!(end_of(&book.chart(Some(&["billing".into()]), HOUR, at(180))), [Some(5), Some(0), None, Some(0)]);
+        assert_eq!(end_of(&book.chart(Some(&["idle".into()]), HOUR, at(180))), [Some(0), Some(0), None, Some(0)]);
         assert_eq!(end_of(&book.chart(None, HOUR, at(180))), [Some(5), Some(10), None, Some(0)]);
-        let day = book.chart(Some("billing"), DAY, at(180));
+        let day = book.chart(Some(&["billing".into()]), DAY, at(180));
         assert_eq!(end_of(&day), [None, None, None, Some(5)]);
         assert_eq!(day.points[95].attempts, Some(Tally { total_micros: 5000, slowest_micros: 3000, ..delivered(5) }));
     }
@@ -221,18 +226,19 @@ mod tests {
         let mut book = Book::default();
         book.mark_listening(at(0));
         book.add("billing".into(), &Tally { errors: 4, offline: 6, ..delivered(50) }, at(9));
-        assert_eq!(book.rates(at(10)).destinations["billing"], Rate { delivered: 5.0, failed: 1.0 });
+        let expected = Rate { delivered: 5.0, failed: 1.0, latency_millis: Some(50.0 / 60.0) };
+        assert_eq!(book.rates(at(10)).destinations["billing"], expected);
         assert_eq!(book.rates(at(70)).destinations["billing"], Rate::default());
     }
 
     #[test]
     fn memory_is_bounded_in_time_and_in_destinations() {
         let mut book = Book::default();
-        for number in 0..=MOST_DESTINATIONS {
+        for number in 0..=MAX_DESTINATIONS {
             book.add(number.to_string(), &delivered(1), at(0));
         }
-        assert_eq!(book.destinations.len(), MOST_DESTINATIONS);
-        assert_eq!(end_of(&book.chart(Some(&MOST_DESTINATIONS.to_string()), HOUR, at(0))), [None; 4]);
+        assert_eq!(book.destinations.len(), MAX_DESTINATIONS);
+        assert_eq!(end_of(&book.chart(Some(&[MAX_DESTINATIONS.to_string()]), HOUR, at(0))), [None; 4]);
         assert!(!book.rates(at(0)).complete);
 
         for second in (0..2 * 24 * 3600).step_by(5) {

@@ -2,46 +2,56 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use waystation_api::{
+    Action, DestinationStatus, EndpointStatus, HubStatus, PodStatus, PoolStatus, QueueUse, Rates, Trouble,
+};
+use waystation_cluster::{ClusterState, Config, Entry, Hold, Report, Snapshot};
 use waystation_crds::DestinationId;
 use waystation_crds::config::Settings;
 use waystation_crds::resource::{OrphanedQueues, State};
-use waystation_queue::{
-    ClusterState, Config, ENDPOINT, Entry, Error, Hold, Limits, Listing, PRESENCE, Queue, Queues, Report, Role,
-    Snapshot, Space, StreamInfo, Terms,
-};
+use waystation_jetstream::StreamInfo;
+use waystation_message::timing::PRESENCE;
+use waystation_message::{ENDPOINT, Queue, Timestamp};
+use waystation_queue::{HubStream, Limits, Listing, Queues, Space, Terms};
 
 use super::bulletins::Reported;
-use super::troubles;
-use crate::admin::api::{
-    DestinationStatus, EndpointStatus, HubStatus, PodStatus, PoolStatus, QueueUse, Severity, Trouble,
-};
+use super::delivery::Delivery;
+use super::kind::Kind;
+use super::{health, specs, troubles};
+use crate::error::OperatorError;
 use crate::finding::{Finding, Reason};
 use crate::hub::Hub;
 
-/// The hub's state. The conditions of destinations that are not draining are left for the caller to fill in.
+/// The hub's figures, and the troubles in them. [`health::conclude`] completes it.
 pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, cluster: &ClusterState) -> HubStatus {
     let entries: Vec<_> = snapshot.destinations.iter().filter_map(|entry| Some((entry, entry.id()?))).collect();
     let all_queues: Vec<_> = entries.iter().map(|(_, id)| Queues::of(&hub.nats, id)).collect();
     hub.retry_ages.refresh(&all_queues, listing).await;
 
-    let ledger = cluster.ledger().unwrap_or_default();
+    hub.specs.keep_only(snapshot);
+
+    let ledger = cluster.ledger().found().cloned().unwrap_or_default();
     let mut view = View {
         limits: ledger.limits(),
         hub,
+        snapshot,
         listing,
         cluster,
+        rates: hub.charts.rates(),
         settings: snapshot.compile_settings().unwrap_or_default(),
         reported: hub.bulletins.reported(),
         troubles: troubles::in_config(snapshot),
     };
-    let endpoint_queue = view.endpoint(snapshot);
+    let endpoint_queue = view.endpoint();
     let destinations = entries.iter().zip(&all_queues).map(|((entry, id), queues)| view.destination(entry, id, queues));
     let destinations = destinations.collect();
     let View { settings, reported, mut troubles, .. } = view;
-    troubles.extend(hub.flaws.troubles(snapshot, &settings));
-    troubles.extend(reported.iter().filter_map(|reported| troubles::from_pods(reported, snapshot)));
+    troubles.extend(specs::flaw_in_settings(snapshot, &settings));
+    // A destination goes by its first trouble. Refusals and drops matter more than the outage that has led to them.
+    troubles.splice(..0, reported.iter().filter_map(|reported| troubles::from_pods(reported, snapshot)));
     let (history, history_trouble) = hub.history.status(&hub.nats, &settings.history, listing);
     troubles.extend(history_trouble.filter(|_| snapshot.generation > 0 && snapshot.closed.is_none()));
+    troubles.extend(hub.sign_in_fault().map(|cause| Kind::SignInOff.of(None, format!("sign-in is off: {cause}"))));
     // The streams of orphaned queues can lose their leaders too.
     let endpoint = Queues::endpoint(&hub.nats);
     let wanted =
@@ -53,18 +63,7 @@ pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, 
     let live = cluster.pods().map(|(_, pod)| pod).filter(|pod| !pod.has_lapsed() && pod.age <= PRESENCE);
     let pods: Vec<_> =
         live.map(|pod| PodStatus { name: pod.name, role: pod.role, version: pod.version, level: pod.level }).collect();
-    let mut problems = Vec::new();
-    for (role, effect) in [(Role::Ingest, "no message is accepted"), (Role::Dispatcher, "nothing is delivered")] {
-        if !pods.iter().any(|pod| pod.role == role) {
-            problems.push(format!("no {} pod is running, so {effect}", role.label()));
-        }
-    }
-    for namespace in &snapshot.awaited_namespaces {
-        problems.push(format!(
-            "every message is held until the namespace {namespace} can be read, or is no longer watched"
-        ));
-    }
-    problems.extend(problem_lines(&troubles));
+    troubles.extend(health::missing_pods(|role| pods.iter().any(|pod| pod.role == role)));
 
     HubStatus {
         hub_name: settings.hub_name.clone().unwrap_or_else(|| snapshot.generated_name.clone()),
@@ -75,33 +74,31 @@ pub(crate) async fn assemble(hub: &Hub, snapshot: &Snapshot, listing: &Listing, 
         orphaned_queues: orphans(entries.iter().map(|(_, id)| id.folded()).collect(), listing),
         history: Some(history),
         pods,
-        problems,
         troubles,
+        ..HubStatus::default()
     }
 }
 
 /// The state of the last pass, with whatever NATS has refused since. It is for when NATS cannot be read.
-pub(crate) fn last_seen(hub: &Hub, error: &Error) -> HubStatus {
+pub(crate) fn last_seen(hub: &Hub, error: &OperatorError) -> HubStatus {
     let mut status = hub.last_status.lock().clone();
     let reported = hub.bulletins.reported();
-    status.troubles.retain(|trouble| trouble.kind != troubles::NATS_REFUSING);
+    status.troubles.retain(|trouble| !Kind::NatsRefusing.is(trouble));
     status.troubles.extend(reported.iter().filter_map(|reported| troubles::refusal(&reported.sighting)));
-    status.problems = vec![format!("NATS cannot be read ({error}), so these are the last figures seen")];
-    status.problems.extend(problem_lines(&status.troubles));
+    let message = format!("NATS cannot be read ({error}), so these are the last figures seen");
+    status.troubles.insert(0, Kind::NatsUnreadable.of(None, message));
     status
-}
-
-fn problem_lines(troubles: &[Trouble]) -> Vec<String> {
-    troubles.iter().filter(|trouble| trouble.severity == Severity::Problem).map(Trouble::to_string).collect()
 }
 
 /// What the state is read from, and the troubles that have been found so far.
 struct View<'a> {
     hub: &'a Hub,
+    snapshot: &'a Snapshot,
     listing: &'a Listing,
     cluster: &'a ClusterState,
     limits: Limits<'a>,
     settings: Settings,
+    rates: Rates,
     reported: Vec<Reported>,
     troubles: Vec<Trouble>,
 }
@@ -131,23 +128,17 @@ impl View<'_> {
         if queue == Queue::Retry { Space { size, bytes: 0 }.retry_capacity(largest_message) } else { size }
     }
 
-    fn is_full(&mut self, id: &str, used: Option<QueueUse>) -> bool {
-        let trouble = troubles::full_queue(id, used, &self.reported);
-        self.troubles.extend(trouble.clone());
-        trouble.is_some()
-    }
-
     fn owner(&self, hash: &str) -> Option<String> {
         self.cluster.pod(self.cluster.owner(hash)?).filter(|pod| !pod.has_lapsed()).map(|pod| pod.name)
     }
 
-    fn endpoint(&mut self, snapshot: &Snapshot) -> EndpointStatus {
+    fn endpoint(&mut self) -> EndpointStatus {
         let used = self.queue_use(ENDPOINT, Queues::endpoint(&self.hub.nats).stream(Queue::Queue).name());
         let QueueUse { messages, bytes, capacity_bytes, oldest_age_seconds } = used.unwrap_or_default();
         EndpointStatus {
             held: used.map(|used| used.messages),
-            holding: snapshot.hold == Hold::On,
-            full: self.is_full(ENDPOINT, used),
+            holding: self.snapshot.hold == Hold::On,
+            full: troubles::is_full(ENDPOINT, used, &self.reported),
             bytes,
             capacity_bytes,
             oldest_age_seconds,
@@ -182,27 +173,28 @@ impl View<'_> {
         });
 
         let mut report = self.cluster.report(queues.hash());
-        report.next_probe = report.next_probe.filter(|_| is_durable);
-        report.next_retry = report.next_retry.filter(|_| retrying != Some(0));
-        let first_error = self.hub.retry_ages.first_error(queues);
-        self.troubles.extend(troubles::rejections(id, &report, first_error, self.hub.nats.now()));
+        report.next_probe = report.next_probe.filter(|_| is_durable && entry.disabled.is_none());
+        report.next_retry = report.next_retry.filter(|_| retrying != Some(0) && entry.disabled.is_none());
 
+        // A probe needs a message, so one that is due does not come while the queues are empty.
+        let will_come = |due: &Timestamp| *due > self.hub.nats.now() || (queued, retrying) != (Some(0), Some(0));
         let waiting = uses.iter().filter(|(queue, _)| **queue != Queue::Dead);
         let mut status = DestinationStatus {
             id: id.into(),
             namespace: entry.namespace.clone(),
             name: entry.name.clone(),
             state: Some(state(entry, &report)),
-            full: self.is_full(id, uses.get(&Queue::Queue).copied()),
+            full: troubles::is_full(id, uses.get(&Queue::Queue).copied(), &self.reported),
             queued,
             retrying,
             dead_letters,
             oldest_age_seconds: waiting.filter_map(|(_, used)| used.oldest_age_seconds).max(),
             blocked_keys: report.blocked_keys,
-            blocked_by: entry.withheld.clone().or(report.blocked),
+            blocked_by: entry.withheld.clone().or(report.blocked.clone()),
             owner: self.owner(queues.hash()),
-            last_failure: report.last_failure,
-            next_probe: report.next_probe.map(|time| time.to_string()),
+            last_failure: report.last_failure.clone(),
+            refuses: refused_actions(Some(entry)),
+            next_probe: report.next_probe.filter(will_come).map(|time| time.to_string()),
             next_retry: report.next_retry.map(|time| time.to_string()),
             queues: uses,
             ..DestinationStatus::default()
@@ -212,13 +204,41 @@ impl View<'_> {
             status.reason = finding.reason.label();
             status.message = finding.message;
         }
+        let spec = self.hub.specs.of(entry, self.snapshot, &self.settings);
+        let delivery = Delivery {
+            status: &status,
+            report: &report,
+            disabled: entry.disabled,
+            first_error: self.hub.retry_ages.first_error(queues),
+            rate: self.rates.destinations.get(id).copied().unwrap_or_default(),
+            pace: spec.pace,
+            drops_rejected: spec.drops_rejected,
+            now: self.hub.nats.now(),
+        };
+        self.troubles.extend(delivery.troubles().into_iter().chain(spec.flaw));
         status
     }
+}
+
+/// The actions that would be refused or have no effect. `entry` is missing for queues that have no Destination.
+pub fn refused_actions(entry: Option<&Entry>) -> Vec<Action> {
+    let takes_messages = entry.is_some_and(|entry| !entry.draining);
+    let is_sent_to =
+        |entry: &Entry| entry.spec.suspend != Some(true) && entry.withheld.is_none() && entry.disabled.is_none();
+    let allowed = [
+        (Action::Retry, entry.is_some_and(is_sent_to)),
+        (Action::Replay, takes_messages),
+        (Action::Resend, takes_messages),
+        (Action::Cancel, entry.is_some_and(|entry| entry.spec.durable != Some(false))),
+    ];
+    allowed.into_iter().filter(|(_, is_allowed)| !is_allowed).map(|(action, _)| action).collect()
 }
 
 fn state(entry: &Entry, report: &Report) -> State {
     if entry.draining {
         State::Draining
+    } else if entry.disabled.is_some() {
+        State::Disabled
     } else if entry.spec.suspend == Some(true) {
         State::Suspended
     } else if entry.withheld.is_some() || report.blocked.is_some() {
@@ -233,7 +253,7 @@ fn state(entry: &Entry, report: &Report) -> State {
 /// What a destination's deletion waits for.
 pub(crate) fn draining(destination: &DestinationStatus, entry: &Entry) -> Finding {
     let suspension = (entry.spec.suspend == Some(true)).then_some("it is suspended");
-    let obstacle = destination.blocked_by.as_deref().or(suspension);
+    let obstacle = destination.blocked_by.as_deref().or(suspension).or(entry.disabled.map(|_| "it is disabled"));
     let obstacle = obstacle.map(|obstacle| format!("; {obstacle}")).unwrap_or_default();
     let messages = match destination.queued.zip(destination.retrying) {
         Some((queued, retrying)) => format!("{} messages ({queued} queued, {retrying} retrying)", queued + retrying),

@@ -1,143 +1,157 @@
-//! What needs attention, in the words that users see. Each kind has an alert, and an entry in the runbook.
+//! The troubles that the config, the streams and the pods' bulletins show, in the words that users see.
 
 use std::time::Duration;
 
-use waystation_crds::config::Flaw;
-use waystation_crds::text::clip;
-use waystation_queue::trouble::{Kind, Sighting};
-use waystation_queue::{Report, SettingsOrigin, Snapshot, StreamInfo, Timestamp};
+use waystation_api::{QueueUse, Trouble};
+use waystation_cluster::trouble::{Kind as Seen, Shortage, Sighting};
+use waystation_cluster::{SettingsOrigin, Snapshot};
+use waystation_jetstream::StreamInfo;
+use waystation_message::ENDPOINT;
+use waystation_queue::Bound;
+use waystation_telemetry::metrics::Dropped;
 
 use super::bulletins::Reported;
-use crate::admin::api::{QueueUse, Severity, Trouble};
-use crate::finding::LONGEST_MESSAGE;
+use super::kind::{Kind, count};
 
 pub(crate) const SETTINGS_DELETED: &str = "the settings were deleted, so the defaults apply, except that \
     ingest.senders, tenants, egress, history and deadLetterRetention keep their last values; \
     apply settings, even empty ones, to end this";
 
-pub(crate) const MESSAGES_LOST: &str = "MessagesLost";
-pub(super) const NATS_REFUSING: &str = "NatsRefusing";
-
-/// A receiver keeps rejecting if it has rejected half of at least this many recent requests.
-const FEWEST_ANSWERS: u64 = 5;
-/// A message that has been failing for this long is old.
-const OLD_RETRY: Duration = Duration::from_hours(1);
 /// NATS counts as refusing for this long after its last refusal.
 const REFUSAL_SHOWN_FOR: Duration = Duration::from_mins(1);
 /// A pod repeats every second what it does not understand. One that has stopped doing so has been replaced.
 const SILENT_POD: Duration = Duration::from_secs(5);
 
-fn trouble(kind: &str, severity: Severity, destination: Option<&str>, message: &str) -> Trouble {
-    let message = clip(message, LONGEST_MESSAGE).into();
-    Trouble { kind: kind.into(), severity, destination: destination.map(String::from), message }
-}
-
-fn messages(count: u64) -> String {
-    format!("{count} message{}", if count == 1 { "" } else { "s" })
-}
+/// Refusals of senders that have no kind of their own are a trouble once they have gone on for this long.
+const LASTING_REFUSAL: Duration = Duration::from_secs(2);
 
 /// The troubles that the config itself records.
 pub(super) fn in_config(snapshot: &Snapshot) -> Vec<Trouble> {
     let mut troubles = Vec::new();
     if let Some(cause) = &snapshot.closed {
-        troubles.push(trouble(
-            "IngestClosed",
-            Severity::Problem,
-            None,
-            &format!("ingest refuses every message: {cause}"),
-        ));
+        troubles.push(Kind::IngestClosed.of(None, format!("ingest refuses every message: {cause}")));
     }
     if snapshot.settings_origin == SettingsOrigin::Deleted {
-        troubles.push(trouble("SettingsDeleted", Severity::Problem, None, SETTINGS_DELETED));
+        troubles.push(Kind::SettingsDeleted.of(None, SETTINGS_DELETED));
+    }
+    for namespace in &snapshot.awaited_namespaces {
+        let message =
+            format!("every message is held until the namespace {namespace} can be read, or is no longer watched");
+        troubles.push(Kind::ConfigNotInForce.of(None, message));
     }
     for loss in &snapshot.losses {
-        troubles.push(trouble(MESSAGES_LOST, Severity::Problem, loss.destination.as_deref(), &loss.message));
+        troubles.push(match loss.destination.as_deref() {
+            None => Kind::MessagesLost.of(None, &loss.message),
+            id => {
+                Kind::MessagesLost.caused("a queue has vanished from NATS, with any messages in it", id, &loss.message)
+            }
+        });
     }
     troubles
-}
-
-pub(super) fn flawed_filter(id: &str, flaw: &Flaw) -> Trouble {
-    let message = format!("a filter that can never work is still in force: {}", flaw.invalid);
-    trouble("FilterFlawed", Severity::Warning, Some(id), &message)
 }
 
 /// What is wrong with a stream that should exist. `info` is missing if NATS did not give its state.
 pub(super) fn degraded_stream(id: Option<&str>, name: &str, info: Option<&StreamInfo>) -> Option<Trouble> {
-    let message = match info.map(StreamInfo::lost_replicas) {
-        None => format!("the stream {name} has no leader or is missing, so its length is unknown"),
+    let fault = match info.map(StreamInfo::lost_replicas) {
+        None => "has no leader or is missing, so its length is unknown".into(),
         Some(lost) if lost.is_empty() => return None,
-        Some(lost) => format!("the stream {name} has lost its replica on {}", lost.join(", ")),
+        Some(mut lost) => {
+            lost.sort_unstable();
+            format!("has lost its replica on {}", lost.join(", "))
+        }
     };
-    Some(trouble("StreamDegraded", Severity::Problem, id, &message))
+    Some(Kind::StreamDegraded.caused(format!("a stream {fault}"), id, format!("the stream {name} {fault}")))
 }
 
-/// Whether a receiver keeps rejecting, and whether its retries have grown old.
-pub(super) fn rejections(id: &str, report: &Report, first_error: Option<Timestamp>, now: Timestamp) -> Vec<Trouble> {
-    let Report { recent_answers: answers, recent_rejections: rejections, .. } = *report;
-    let next_retry = report.next_retry.map(|due| format!("; the next retry is due at {due}")).unwrap_or_default();
-    let mut troubles = Vec::new();
-    if answers >= FEWEST_ANSWERS && rejections * 2 >= answers {
-        let share = rejections * 100 / answers;
-        let message = format!("the receiver has rejected {share}% of its last {answers} requests{next_retry}");
-        troubles.push(trouble("Rejecting", Severity::Warning, Some(id), &message));
-    }
-    if let Some(first_error) = first_error.filter(|&time| now.since(time) > OLD_RETRY) {
-        let message = format!("a message has been waiting to be retried since {first_error}{next_retry}");
-        troubles.push(trouble("RetriesOld", Severity::Warning, Some(id), &message));
-    }
-    troubles
-}
-
-/// The trouble of a queue that has refused a sender lately, if it still has no room for that message.
-pub(super) fn full_queue(id: &str, used: Option<QueueUse>, reported: &[Reported]) -> Option<Trouble> {
+/// Whether a queue has refused a sender lately, and still has no room for that message.
+pub(super) fn is_full(id: &str, used: Option<QueueUse>, reported: &[Reported]) -> bool {
     let mut sightings = reported.iter().map(|reported| &reported.sighting);
-    let refused = sightings.find(|sighting| sighting.kind == Kind::QueueFull && sighting.subject == id)?;
-    let room = used.map(|used| used.capacity_bytes.saturating_sub(used.bytes))?;
-    let message = format!("the queue is full, so ingest has refused {}", messages(refused.count));
-    (room < refused.detail.parse().ok()?).then(|| trouble("QueueFull", Severity::Warning, Some(id), &message))
+    let refused = sightings.find(|sighting| sighting.kind == Seen::QueueFull && sighting.subject == id);
+    let room = used.map(|used| used.capacity_bytes.saturating_sub(used.bytes));
+    refused.and_then(shortage).zip(room).is_some_and(|(shortage, room)| room < shortage.bytes)
+}
+
+fn shortage(sighting: &Sighting) -> Option<Shortage> {
+    serde_json::from_str(&sighting.detail).ok()
+}
+
+/// Which limit a full queue has met, and what would raise it.
+fn advice_on_room(sighting: &Sighting) -> &'static str {
+    match shortage(sighting).and_then(|shortage| shortage.bound) {
+        Some(Bound::Size) if sighting.subject == ENDPOINT => "; it had reached endpointQueueSize: raise or unset that",
+        Some(Bound::Size) => "; it had reached storage.queue: raise or unset that",
+        Some(Bound::Tenant) => "; it had taken its share of its tenant's storage: have tenants[].storage raised",
+        Some(Bound::Pool) => "; it had taken its share of the pool: purge a backlog, or give NATS more disk",
+        Some(Bound::Server) => "; it had taken its share of one NATS server: purge a backlog, or give each more disk",
+        Some(Bound::UnknownPool) => "; the pool's size is unknown, so it stopped growing: set storagePool",
+        Some(Bound::Nats) => "; NATS had less room than the pool says: raise NATS's limit, or lower storagePool",
+        None => "",
+    }
+}
+
+/// Why copies were dropped, from the metric's `reason` label.
+fn reason_for_drop(label: &str) -> &'static str {
+    match label {
+        _ if label == Dropped::NotDurable.label() => "the one attempt failed, and the destination is not durable",
+        _ if label == Dropped::GaveUp.label() => "the hub gave up, and keeps no dead letters",
+        _ if label == Dropped::FilterFailed.label() => "the filter could not decide, and no dead letters are kept",
+        _ if label == Dropped::Expired.label() => "they were older than maxAge, and no dead letters are kept",
+        _ => "the copies could not be stored",
+    }
 }
 
 /// What NATS has refused, with its own reason.
 pub(super) fn refusal(sighting: &Sighting) -> Option<Trouble> {
+    let Sighting { subject, detail, .. } = sighting;
     let refused = match sighting.kind {
-        Kind::WriteRefused => "writes to",
-        Kind::PullRefused => "pulls from",
+        Seen::WriteRefused => "writes to",
+        Seen::PullRefused => "pulls from",
         _ => return None,
     };
-    let message = format!("NATS refuses {refused} the stream {}: {}", sighting.subject, sighting.detail);
-    Some(trouble(NATS_REFUSING, Severity::Problem, None, &message))
+    let cause = format!("NATS refuses {refused} a stream: {}", detail.replace(subject, "the stream"));
+    Some(Kind::NatsRefusing.caused(cause, None, format!("NATS refuses {refused} the stream {subject}: {detail}")))
 }
 
 /// What a pod has reported, unless the config shows that it is over.
 pub(super) fn from_pods(Reported { sighting, pods }: &Reported, snapshot: &Snapshot) -> Option<Trouble> {
-    let Sighting { kind, subject, detail, count, age } = sighting;
-    let count = messages(*count);
-    let warning = |kind, destination, message: String| Some(trouble(kind, Severity::Warning, destination, &message));
+    let Sighting { kind, subject, detail, age, lasted, .. } = sighting;
+    let messages = count(sighting.count, "message");
+    let id = Some(subject.as_str());
+    // The cause says `messages` where the message has their number.
+    let counted =
+        |kind: Kind, id, words: &dyn Fn(&str) -> String| Some(kind.caused(words("messages"), id, words(&messages)));
     let has_queues = || snapshot.destinations.iter().any(|entry| entry.id().is_some_and(|id| id.as_str() == subject));
     match kind {
-        Kind::Dropping if has_queues() => {
-            warning("Dropping", Some(subject), format!("the queue was full, and has dropped {count}"))
+        Seen::QueueFull if subject == ENDPOINT || has_queues() => counted(Kind::QueueFull, id, &|messages| {
+            format!("the queue was full, so ingest has refused {messages}{}", advice_on_room(sighting))
+        }),
+        Seen::Dropping if has_queues() => counted(Kind::Dropping, id, &|messages| {
+            format!("the queue was full, and has dropped {messages}{}", advice_on_room(sighting))
+        }),
+        Seen::Dropped if has_queues() => counted(Kind::Dropping, id, &|messages| {
+            format!("the hub has dropped {messages}: {}", reason_for_drop(detail))
+        }),
+        Seen::FilterFailed if has_queues() => counted(Kind::FilterFailing, id, &|messages| {
+            format!("the filter could not decide on {messages}; the last error was {detail}")
+        }),
+        Seen::NoQueue if snapshot.queueless.iter().any(|queueless| queueless.id == *subject) => {
+            counted(Kind::NoQueue, id, &|messages| format!("the Destination has no queues, and has missed {messages}"))
         }
-        Kind::FilterFailed if has_queues() => {
-            let message = format!("the filter has failed on {count}; the last error was {detail}");
-            warning("FilterFailing", Some(subject), message)
+        Seen::Unrecorded => Some(Kind::HistoryIncomplete.of(None, format!("history lacks some entries: {detail}"))),
+        Seen::SenderRefused => {
+            Some(Kind::SenderRefused.of(None, format!("ingest has refused {messages} from {subject}")))
         }
-        Kind::FilterMissingKey if has_queues() => {
-            let message = format!("{count} lacked a key that the filter reads; the last error was {detail}");
-            Some(trouble("FilterMissingKey", Severity::Note, Some(subject), &message))
+        Seen::Refused if *lasted >= LASTING_REFUSAL => {
+            let kind = if subject.starts_with('5') { Kind::IngestRefusing } else { Kind::SenderRefused };
+            Some(kind.of(None, format!("ingest has refused {messages} with {subject}, the last because {detail}")))
         }
-        Kind::NoQueue if snapshot.queueless.iter().any(|queueless| queueless.id == *subject) => {
-            warning("NoQueue", Some(subject), format!("the Destination has no queues, and has missed {count}"))
-        }
-        Kind::Unrecorded => warning("HistoryIncomplete", None, format!("history lacks some entries: {detail}")),
-        Kind::SenderRefused => warning("SenderRefused", None, format!("ingest has refused {count} from {subject}")),
-        Kind::NotUnderstood if *age < SILENT_POD => {
+        Seen::NotUnderstood if *age < SILENT_POD => {
             let pods = Vec::from_iter(pods.iter().map(String::as_str)).join(", ");
-            let (destination, what) = match subject.as_str() {
+            let (id, what) = match subject.as_str() {
                 "" => (None, "the settings, so nothing is accepted or sent"),
-                id => (Some(id), "its config, so messages are only queued"),
+                _ => (id, "its config, so messages are only queued"),
             };
-            warning("NotUnderstood", destination, format!("{pods} cannot read {what}: {detail}; upgrade the pods"))
+            Some(Kind::NotUnderstood.of(id, format!("{pods} cannot read {what}: {detail}; upgrade the pods")))
         }
         _ if *age < REFUSAL_SHOWN_FOR => refusal(sighting),
         _ => None,
@@ -148,35 +162,40 @@ pub(super) fn from_pods(Reported { sighting, pods }: &Reported, snapshot: &Snaps
 mod tests {
     use super::*;
 
-    const NOW: Timestamp = Timestamp(1_800_000_000_000_000);
-
-    fn kinds(answers: u64, rejected: u64, minutes_failing: u64) -> Vec<String> {
-        let report = Report { recent_answers: answers, recent_rejections: rejected, ..Report::default() };
-        let first_error = Timestamp(NOW.0 - minutes_failing * 60_000_000);
-        rejections("d", &report, Some(first_error), NOW).into_iter().map(|trouble| trouble.kind).collect()
-    }
-
     #[test]
-    fn a_few_rejections_are_no_trouble_until_they_grow_old() {
-        assert!(kinds(4, 4, 59).is_empty());
-        assert!(kinds(100, 49, 0).is_empty());
-        assert_eq!(kinds(100, 50, 0), ["Rejecting"]);
-        assert_eq!(kinds(100, 1, 61), ["RetriesOld"]);
+    fn a_refusal_of_any_kind_is_a_trouble_once_it_has_lasted() {
+        let kind_after = |status: &str, seconds| {
+            let sighting = Sighting {
+                kind: Seen::Refused,
+                subject: status.into(),
+                detail: "it was too slow".into(),
+                count: 9,
+                series: 0,
+                age: Duration::ZERO,
+                lasted: Duration::from_secs(seconds),
+            };
+            from_pods(&Reported { sighting, pods: Default::default() }, &Snapshot::default())
+                .map(|trouble| trouble.kind)
+        };
+        assert_eq!(kind_after("503 (unavailable)", 1), None);
+        assert_eq!(kind_after("503 (unavailable)", 3).unwrap(), "IngestRefusing");
+        assert_eq!(kind_after("408 (timeout)", 3).unwrap(), "SenderRefused");
     }
 
     #[test]
     fn a_queue_is_full_only_while_it_has_no_room_for_what_it_refused() {
         let sighting = Sighting {
-            kind: Kind::QueueFull,
+            kind: Seen::QueueFull,
             subject: "d".into(),
-            detail: "100".into(),
+            detail: Shortage { bytes: 100, bound: None }.detail(),
             count: 1,
+            series: 0,
             age: Duration::ZERO,
+            lasted: Duration::ZERO,
         };
         let reported = [Reported { sighting, pods: Default::default() }];
-        let is_full = |id, bytes| {
-            full_queue(id, Some(QueueUse { bytes, capacity_bytes: 1000, ..QueueUse::default() }), &reported).is_some()
-        };
+        let is_full =
+            |id, bytes| is_full(id, Some(QueueUse { bytes, capacity_bytes: 1000, ..QueueUse::default() }), &reported);
         assert!(is_full("d", 901));
         assert!(!is_full("d", 900));
         assert!(!is_full("other", 1000));

@@ -8,8 +8,8 @@
 # The script needs none of Lua's libraries, which Argo CD turns off by default.
 data:
   resource.customizations.health.waystation.dev_Destination: &health |
-    -- These are not `Stalled`, since the operator keeps trying, but waiting seldom mends them.
-    local failures = {InsufficientStorage = true, OverLimit = true, SecretUnavailable = true, StorageError = true}
+    -- These are not `Stalled`, since the operator keeps trying, but waiting seldom fixes them.
+    local failures = {IdentityUnavailable = true, InsufficientStorage = true, OverLimit = true, SecretUnavailable = true, ServiceUnavailable = true, StorageError = true}
 
     local status = obj.status or {}
     local conditions = {}

@@ -55,6 +55,57 @@ spec:
                 description: The credentials to send.
                 nullable: true
                 properties:
+                  aws:
+                    description: Signs each request with AWS Signature Version 4.
+                    nullable: true
+                    properties:
+                      region:
+                        description: The region, such as `eu-north-1`.
+                        maxLength: 64
+                        minLength: 1
+                        type: string
+                      roleArn:
+                        description: The role to assume.
+                        maxLength: 1024
+                        minLength: 1
+                        nullable: true
+                        type: string
+                      secretRef:
+                        description: A Secret with the entries `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`, and perhaps `AWS_SESSION_TOKEN`.
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      service:
+                        description: The service's signing name, such as `sqs`, `s3` or `execute-api`.
+                        maxLength: 64
+                        minLength: 1
+                        type: string
+                      serviceAccount:
+                        description: The ServiceAccount that the role trusts. The settings' `egress.audiences` must list `sts.amazonaws.com`.
+                        nullable: true
+                        properties:
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - region
+                    - service
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give secretRef, or else roleArn and serviceAccount
+                      rule: has(self.secretRef) != has(self.roleArn) && has(self.roleArn) == has(self.serviceAccount)
                   basic:
                     description: 'Sends `Authorization: Basic`.'
                     nullable: true
@@ -163,6 +214,7 @@ spec:
                         type: array
                       secretRef:
                         description: The client's secret.
+                        nullable: true
                         properties:
                           key:
                             description: The entry's key.
@@ -176,6 +228,24 @@ spec:
                             type: string
                         required:
                         - key
+                        - name
+                        type: object
+                      serviceAccount:
+                        description: In place of a secret, a ServiceAccount whose token is sent as the client's assertion.
+                        nullable: true
+                        properties:
+                          audience:
+                            description: The tokens' audience, which the settings' `egress.audiences` must list.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          name:
+                            description: Its name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - audience
                         - name
                         type: object
                       style:
@@ -195,13 +265,84 @@ spec:
                         type: string
                     required:
                     - clientId
-                    - secretRef
                     - tokenUrl
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of secretRef and serviceAccount
+                      rule: has(self.secretRef) != has(self.serviceAccount)
+                  serviceAccount:
+                    description: 'Sends a token of a ServiceAccount as `Authorization: Bearer`.'
+                    nullable: true
+                    properties:
+                      audience:
+                        description: The tokens' audience, which the settings' `egress.audiences` must list.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      name:
+                        description: Its name.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - audience
+                    - name
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: give exactly one of bearer, basic, header and oauth2
-                  rule: '[has(self.bearer), has(self.basic), has(self.header), has(self.oauth2)].exists_one(x, x)'
+                - message: give exactly one of bearer, basic, header, oauth2, serviceAccount and aws
+                  rule: '[has(self.bearer), has(self.basic), has(self.header), has(self.oauth2), has(self.serviceAccount), has(self.aws)].exists_one(x, x)'
+              batch:
+                description: 'Sends many messages in one request. Default: each has its own.'
+                nullable: true
+                properties:
+                  format:
+                    description: |-
+                      `NDJSON` has one item on each line, and `JSONArray` has them in an array. `Bulk` is for the `_bulk` API of
+                      Elasticsearch and OpenSearch, whose answer is read item by item.
+                    enum:
+                    - NDJSON
+                    - JSONArray
+                    - Bulk
+                    type: string
+                  maxBytes:
+                    description: 'The largest body, before compression. A larger item goes alone. From 1Ki to 16Mi. Default: 1Mi.'
+                    minimum: 1.0
+                    nullable: true
+                    pattern: ^[0-9]+(\.[0-9]{1,3})?([KMGT]i|[kMGT])?$
+                    x-kubernetes-int-or-string: true
+                  maxMessages:
+                    description: 'The most messages in one request. Default: 100.'
+                    format: int32
+                    maximum: 10000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  maxWait:
+                    description: 'How long a message may wait for its batch to fill, up to 1m. Default: 0s, which sends what is there.'
+                    minimum: 0.0
+                    pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
+                    x-kubernetes-preserve-unknown-fields: true
+                  prefix:
+                    description: Text before the items.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                  suffix:
+                    description: Text after the items.
+                    maxLength: 1024
+                    nullable: true
+                    type: string
+                required:
+                - format
+                type: object
+              compression:
+                description: '`gzip` compresses each request''s body. Default: none.'
+                enum:
+                - gzip
+                - null
+                nullable: true
+                type: string
               deletionPolicy:
                 description: |-
                   What deleting this resource does. `Block`, the default, waits until the queued messages are delivered.
@@ -212,6 +353,23 @@ spec:
                 - null
                 nullable: true
                 type: string
+              disableAfter:
+                description: |-
+                  Disables the destination once messages have been tried for this long with no success. What is queued then stays,
+                  and new copies are dropped and counted. Default: never.
+                minimum: 0.0
+                pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
+                x-kubernetes-preserve-unknown-fields: true
+              disableStatuses:
+                description: 'Statuses that disable the destination at once, such as 410. Default: none.'
+                items:
+                  format: int32
+                  maximum: 599.0
+                  minimum: 300.0
+                  type: integer
+                maxItems: 300
+                nullable: true
+                type: array
               dispatcher:
                 description: Overrides the settings' `dispatcher`, field by field.
                 properties:
@@ -333,8 +491,8 @@ spec:
                       type: array
                     cel:
                       description: |-
-                        A CEL expression over `path`, `query`, `headers`, `body`, `form`, `method`, `ce`, `sender`, `company` and
-                        `application`. It is met by a message on which it is true.
+                        A CEL expression over `path`, `query`, `headers`, `body`, `raw`, `form`, `method`, `ce`, `sender`, `company`
+                        and `application`. It is met by a message on which it is true.
                       maxLength: 4096
                       minLength: 1
                       nullable: true
@@ -376,6 +534,10 @@ spec:
                 description: 'Headers to set on every request, in place of the sender''s. They are not secret: use `auth` for credentials.'
                 maxProperties: 32
                 type: object
+              hubEvents:
+                description: 'When true, it gets the hub''s events about other destinations, in place of senders'' messages. Default: false.'
+                nullable: true
+                type: boolean
               id:
                 description: |-
                   The name in logs, metrics and commands, unique without regard to case. It cannot be changed.
@@ -412,8 +574,8 @@ spec:
                       type: array
                     cel:
                       description: |-
-                        A CEL expression over `path`, `query`, `headers`, `body`, `form`, `method`, `ce`, `sender`, `company` and
-                        `application`. It is met by a message on which it is true.
+                        A CEL expression over `path`, `query`, `headers`, `body`, `raw`, `form`, `method`, `ce`, `sender`, `company`
+                        and `application`. It is met by a message on which it is true.
                       maxLength: 4096
                       minLength: 1
                       nullable: true
@@ -439,6 +601,11 @@ spec:
                 x-kubernetes-validations:
                 - message: all must be the list's only entry
                   rule: size(self) == 1 || !self.exists(e, has(e.all))
+              maxAge:
+                description: 'A message that was accepted longer ago is not sent, and becomes a dead letter. Default: no limit.'
+                minimum: 0.0
+                pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
+                x-kubernetes-preserve-unknown-fields: true
               offlineRetry:
                 description: Overrides the settings' `offlineRetry`.
                 minimum: 0.0
@@ -451,7 +618,7 @@ spec:
                 items:
                   format: int32
                   maximum: 599.0
-                  minimum: 300.0
+                  minimum: 227.0
                   type: integer
                 maxItems: 300
                 nullable: true
@@ -464,9 +631,15 @@ spec:
                     description: 'The key is the values of these sources together. Default: all messages share one key.'
                     items:
                       description: |-
-                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml` and `field`, or `form`
-                        with `json`.
+                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml`, `cel` and `field`, or
+                        `form` with `json`.
                       properties:
+                        cel:
+                          description: A CEL expression that gives a text, such as `ce.source + ' ' + ce.id`. It has the variables of a filter.
+                          maxLength: 4096
+                          minLength: 1
+                          nullable: true
+                          type: string
                         field:
                           description: The message's `company` or `application`. Not allowed in the sources of those two.
                           enum:
@@ -476,7 +649,7 @@ spec:
                           nullable: true
                           type: string
                         form:
-                          description: A field of a URL-encoded form.
+                          description: A field of a URL-encoded form, or a text field of a multipart one.
                           maxLength: 256
                           minLength: 1
                           nullable: true
@@ -507,8 +680,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give exactly one of header, query, json, form, xml and field, or form with json
-                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.field)].exists_one(x, x)'
+                      - message: give exactly one of header, query, json, form, xml, cel and field, or form with json
+                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.cel), has(self.field)].exists_one(x, x)'
                     maxItems: 8
                     type: array
                   onGiveup:
@@ -535,6 +708,24 @@ spec:
                   expression and `$${` is a literal `${`. Default: the message is posted as it came.
                 nullable: true
                 properties:
+                  form:
+                    additionalProperties:
+                      type: string
+                    description: The fields of a new URL-encoded body, in place of `json`. Each value is a template.
+                    maxProperties: 32
+                    nullable: true
+                    type: object
+                  forwardHeaders:
+                    description: |-
+                      The only headers of the sender's that go on. A name may end in `*`, and `[]` is none. Default: all, but for those
+                      that a proxy has added about its own hop.
+                    items:
+                      maxLength: 256
+                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                      type: string
+                    maxItems: 32
+                    nullable: true
+                    type: array
                   forwardPath:
                     description: |-
                       When true, the path and the query that the sender used are appended to the URL, in place of `path`.
@@ -569,7 +760,7 @@ spec:
                     maxProperties: 32
                     type: object
                   removeHeaders:
-                    description: The sender's headers to leave out.
+                    description: The sender's headers to leave out. A name may end in `*`.
                     items:
                       maxLength: 256
                       pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
@@ -633,9 +824,7 @@ spec:
                   secretRefs:
                     description: The signing secrets, each `whsec_` and base64. Every one signs, so list two during a rotation.
                     items:
-                      description: |-
-                        One entry of a Secret in the resource's own namespace. In a cluster the Secret needs the label
-                        `waystation.dev/secret: "true"`.
+                      description: The entry of a Secret that holds a signing secret.
                       properties:
                         key:
                           description: The entry's key.
@@ -646,6 +835,14 @@ spec:
                           description: The Secret's name.
                           maxLength: 253
                           minLength: 1
+                          type: string
+                        until:
+                          description: |-
+                            When it stops signing, such as `2027-03-01T00:00:00Z`. The entry may then be deleted. One secret must have no
+                            end. Default: never.
+                          format: date-time
+                          maxLength: 64
+                          nullable: true
                           type: string
                       required:
                       - key
@@ -701,6 +898,14 @@ spec:
                 maxItems: 300
                 nullable: true
                 type: array
+              successWhen:
+                description: |-
+                  A CEL expression over `response.status`, `response.headers` and `response.body`. An answer whose status means
+                  success is an error unless this is true.
+                maxLength: 4096
+                minLength: 1
+                nullable: true
+                type: string
               suspend:
                 description: 'When true, messages are queued and none is sent. Default: false.'
                 nullable: true
@@ -893,6 +1098,7 @@ spec:
                 - Suspended
                 - Blocked
                 - Draining
+                - Disabled
                 - null
                 nullable: true
                 type: string

@@ -139,6 +139,14 @@ spec:
                       type: string
                     maxItems: 256
                     type: array
+                  audiences:
+                    description: 'The audiences for which Destinations may get tokens of their ServiceAccounts. Default: none.'
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 256
+                    type: array
                   deny:
                     description: CIDRs that are denied, besides link-local and cloud metadata addresses.
                     items:
@@ -184,9 +192,15 @@ spec:
                   fields:
                     additionalProperties:
                       description: |-
-                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml` and `field`, or `form`
-                        with `json`.
+                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml`, `cel` and `field`, or
+                        `form` with `json`.
                       properties:
+                        cel:
+                          description: A CEL expression that gives a text, such as `ce.source + ' ' + ce.id`. It has the variables of a filter.
+                          maxLength: 4096
+                          minLength: 1
+                          nullable: true
+                          type: string
                         field:
                           description: The message's `company` or `application`. Not allowed in the sources of those two.
                           enum:
@@ -196,7 +210,7 @@ spec:
                           nullable: true
                           type: string
                         form:
-                          description: A field of a URL-encoded form.
+                          description: A field of a URL-encoded form, or a text field of a multipart one.
                           maxLength: 256
                           minLength: 1
                           nullable: true
@@ -227,8 +241,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give exactly one of header, query, json, form, xml and field, or form with json
-                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.field)].exists_one(x, x)'
+                      - message: give exactly one of header, query, json, form, xml, cel and field, or form with json
+                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.cel), has(self.field)].exists_one(x, x)'
                     description: 'Up to 8 values to keep for searching, by name, such as `order: {json: /order/id}`.'
                     maxProperties: 8
                     type: object
@@ -267,9 +281,15 @@ spec:
                     description: Where to find a message's application, in place of the built-in sources. The first with a value wins.
                     items:
                       description: |-
-                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml` and `field`, or `form`
-                        with `json`.
+                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml`, `cel` and `field`, or
+                        `form` with `json`.
                       properties:
+                        cel:
+                          description: A CEL expression that gives a text, such as `ce.source + ' ' + ce.id`. It has the variables of a filter.
+                          maxLength: 4096
+                          minLength: 1
+                          nullable: true
+                          type: string
                         field:
                           description: The message's `company` or `application`. Not allowed in the sources of those two.
                           enum:
@@ -279,7 +299,7 @@ spec:
                           nullable: true
                           type: string
                         form:
-                          description: A field of a URL-encoded form.
+                          description: A field of a URL-encoded form, or a text field of a multipart one.
                           maxLength: 256
                           minLength: 1
                           nullable: true
@@ -310,17 +330,23 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give exactly one of header, query, json, form, xml and field, or form with json
-                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.field)].exists_one(x, x)'
+                      - message: give exactly one of header, query, json, form, xml, cel and field, or form with json
+                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.cel), has(self.field)].exists_one(x, x)'
                     maxItems: 8
                     type: array
                   company:
                     description: Where to find a message's company, in place of the built-in sources. The first with a value wins.
                     items:
                       description: |-
-                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml` and `field`, or `form`
-                        with `json`.
+                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml`, `cel` and `field`, or
+                        `form` with `json`.
                       properties:
+                        cel:
+                          description: A CEL expression that gives a text, such as `ce.source + ' ' + ce.id`. It has the variables of a filter.
+                          maxLength: 4096
+                          minLength: 1
+                          nullable: true
+                          type: string
                         field:
                           description: The message's `company` or `application`. Not allowed in the sources of those two.
                           enum:
@@ -330,7 +356,7 @@ spec:
                           nullable: true
                           type: string
                         form:
-                          description: A field of a URL-encoded form.
+                          description: A field of a URL-encoded form, or a text field of a multipart one.
                           maxLength: 256
                           minLength: 1
                           nullable: true
@@ -361,8 +387,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give exactly one of header, query, json, form, xml and field, or form with json
-                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.field)].exists_one(x, x)'
+                      - message: give exactly one of header, query, json, form, xml, cel and field, or form with json
+                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.cel), has(self.field)].exists_one(x, x)'
                     maxItems: 8
                     type: array
                   idempotencyKey:
@@ -371,9 +397,15 @@ spec:
                       off. Default: the header `Idempotency-Key`.
                     items:
                       description: |-
-                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml` and `field`, or `form`
-                        with `json`.
+                        Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml`, `cel` and `field`, or
+                        `form` with `json`.
                       properties:
+                        cel:
+                          description: A CEL expression that gives a text, such as `ce.source + ' ' + ce.id`. It has the variables of a filter.
+                          maxLength: 4096
+                          minLength: 1
+                          nullable: true
+                          type: string
                         field:
                           description: The message's `company` or `application`. Not allowed in the sources of those two.
                           enum:
@@ -383,7 +415,7 @@ spec:
                           nullable: true
                           type: string
                         form:
-                          description: A field of a URL-encoded form.
+                          description: A field of a URL-encoded form, or a text field of a multipart one.
                           maxLength: 256
                           minLength: 1
                           nullable: true
@@ -414,8 +446,8 @@ spec:
                           type: string
                       type: object
                       x-kubernetes-validations:
-                      - message: give exactly one of header, query, json, form, xml and field, or form with json
-                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.field)].exists_one(x, x)'
+                      - message: give exactly one of header, query, json, form, xml, cel and field, or form with json
+                        rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.cel), has(self.field)].exists_one(x, x)'
                     maxItems: 8
                     nullable: true
                     type: array
@@ -424,6 +456,16 @@ spec:
                     minimum: 0.0
                     pattern: ^([0-9]+(\.[0-9]{1,3})?|([0-9]+\.(2[0-3]|[01]?[0-9])|[0-9]+):[0-5]?[0-9](:[0-5]?[0-9](\.[0-9]{1,3})?)?|([0-9]+(\.[0-9]{1,3})?(d|h|ms|m|s))+)$
                     x-kubernetes-preserve-unknown-fields: true
+                  keepHeaders:
+                    description: |-
+                      Headers to store although their names look like credentials, such as `X-Api-Key`. A name may end in `*`.
+                      Default: none.
+                    items:
+                      maxLength: 256
+                      pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                      type: string
+                    maxItems: 32
+                    type: array
                   maxBodySize:
                     description: 'The largest body accepted, up to 32Mi. Default: 4Mi.'
                     minimum: 1.0
@@ -484,9 +526,17 @@ spec:
                               nullable: true
                               type: string
                             header:
-                              description: The header that holds the signature.
+                              description: The header that holds the signature, or several with commas, semicolons or spaces between them.
                               maxLength: 256
                               pattern: ^[-!#$%&'*+.^_`|~0-9A-Za-z]+$
+                              type: string
+                            keyEncoding:
+                              description: 'How the key is written in its Secret. `Base64` is decoded before use. Default: `Text`.'
+                              enum:
+                              - Text
+                              - Base64
+                              - null
+                              nullable: true
                               type: string
                             prefix:
                               description: 'The text before the signature in that header, such as `sha256=`. Default: none.'
@@ -511,13 +561,19 @@ spec:
                           type: object
                         idempotencyKey:
                           description: |-
-                            Where to find this sender's idempotency key. An empty list turns keys off. Default: the provider's own for
-                            `Slack`, `Shopify`, `GitLab`, `Zoom` and `Meta`, and otherwise `ingest.idempotencyKey`.
+                            Where to find this sender's idempotency key. An empty list turns keys off. Default: the provider's own if it
+                            has defaults, and otherwise `ingest.idempotencyKey`.
                           items:
                             description: |-
-                              Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml` and `field`, or `form`
-                              with `json`.
+                              Where to find a value in a message. Give one of `header`, `query`, `json`, `form`, `xml`, `cel` and `field`, or
+                              `form` with `json`.
                             properties:
+                              cel:
+                                description: A CEL expression that gives a text, such as `ce.source + ' ' + ce.id`. It has the variables of a filter.
+                                maxLength: 4096
+                                minLength: 1
+                                nullable: true
+                                type: string
                               field:
                                 description: The message's `company` or `application`. Not allowed in the sources of those two.
                                 enum:
@@ -527,7 +583,7 @@ spec:
                                 nullable: true
                                 type: string
                               form:
-                                description: A field of a URL-encoded form.
+                                description: A field of a URL-encoded form, or a text field of a multipart one.
                                 maxLength: 256
                                 minLength: 1
                                 nullable: true
@@ -558,11 +614,45 @@ spec:
                                 type: string
                             type: object
                             x-kubernetes-validations:
-                            - message: give exactly one of header, query, json, form, xml and field, or form with json
-                              rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.field)].exists_one(x, x)'
+                            - message: give exactly one of header, query, json, form, xml, cel and field, or form with json
+                              rule: '[has(self.header), has(self.query), has(self.json) || has(self.form), has(self.xml), has(self.cel), has(self.field)].exists_one(x, x)'
                           maxItems: 8
                           nullable: true
                           type: array
+                        jwt:
+                          description: Whose tokens are taken. The scheme `JWT` needs it.
+                          nullable: true
+                          properties:
+                            audience:
+                              description: The tokens' `aud`.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            claims:
+                              additionalProperties:
+                                items:
+                                  type: string
+                                type: array
+                              description: Who the caller is. A token must have each of these claims, with one of the values that are listed for it.
+                              maxProperties: 8
+                              minProperties: 1
+                              type: object
+                            issuer:
+                              description: The tokens' `iss`.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            jwksUrl:
+                              description: 'Where the issuer''s keys are. Default: the `jwks_uri` of its OpenID discovery document.'
+                              maxLength: 2048
+                              nullable: true
+                              pattern: ^https?://
+                              type: string
+                          required:
+                          - audience
+                          - claims
+                          - issuer
+                          type: object
                         methods:
                           description: 'The methods that the sender may use. Default: `[POST]`.'
                           items:
@@ -584,16 +674,24 @@ spec:
                           type: string
                         path:
                           description: |-
-                            This path and those below it belong to the sender, and it may post nowhere else. `None` and `Meta` need one.
-                            Default: every path that belongs to no other sender.
+                            This path and those below it belong to the sender, and it may post nowhere else. `None`, `Meta`,
+                            `Mailgun` and `MicrosoftGraph` need one. Default: every path that belongs to no other sender.
                           maxLength: 256
                           nullable: true
                           pattern: ^/
                           type: string
+                        publicUrl:
+                          description: |-
+                            The URL at which Twilio reaches the hub, without the sender's path, such as `https://hub.example`. The scheme
+                            `Twilio` needs it.
+                          maxLength: 256
+                          nullable: true
+                          pattern: ^https?://
+                          type: string
                         response:
                           description: |-
-                            The answer to this sender's accepted messages. Default: 200 for `Slack`, `Shopify`, `GitLab`, `Zoom` and
-                            `Meta`, and otherwise `ingest.response`.
+                            The answer to this sender's accepted messages. Default: the provider's own if it has defaults, and otherwise
+                            `ingest.response`.
                           nullable: true
                           properties:
                             body:
@@ -635,9 +733,19 @@ spec:
                           - GitLab
                           - Zoom
                           - Meta
+                          - JWT
+                          - ServiceAccount
+                          - Twilio
+                          - Paddle
+                          - Mailgun
+                          - SendGrid
+                          - Discord
+                          - MicrosoftGraph
                           type: string
                         secretRefs:
-                          description: The sender's tokens, passwords or signing secrets. Any of them will do. Every scheme but `None` needs one.
+                          description: |-
+                            The sender's tokens, passwords, signing secrets or public keys. Any of them will do. Every scheme but `None`,
+                            `JWT` and `ServiceAccount` needs one.
                           items:
                             description: |-
                               One entry of a Secret in the resource's own namespace. In a cluster the Secret needs the label
@@ -660,6 +768,38 @@ spec:
                           maxItems: 8
                           minItems: 1
                           type: array
+                        serviceAccounts:
+                          description: |-
+                            The ServiceAccounts that may post, each as `namespace/name`, with a token for the audience `waystation-ingest`.
+                            The scheme `ServiceAccount` needs it.
+                          items:
+                            maxLength: 317
+                            pattern: ^[-a-z0-9]+/[-a-z0-9.]+$
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        split:
+                          description: 'Makes a message of each item in a request. Default: a request is one message.'
+                          nullable: true
+                          properties:
+                            array:
+                              description: A JSON pointer to the array of items, such as `/events`. `""` is the whole body.
+                              maxLength: 256
+                              nullable: true
+                              pattern: ^(/|$)
+                              type: string
+                            lines:
+                              description: Each line that is not blank is an item.
+                              nullable: true
+                              type: boolean
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give exactly one of lines and array
+                            rule: has(self.lines) != has(self.array)
+                          - message: lines can only be true
+                            rule: '!has(self.lines) || self.lines'
                         token:
                           description: Where the token is. The scheme `Token` needs it.
                           nullable: true
@@ -710,11 +850,11 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .secretRefs
-                        message: every scheme but None needs secretRefs, and None takes none
-                        rule: has(self.secretRefs) == (self.scheme != 'None')
+                        message: None, JWT and ServiceAccount take no secretRefs, and every other scheme needs them
+                        rule: has(self.secretRefs) != (self.scheme in ['None', 'JWT', 'ServiceAccount'])
                       - fieldPath: .path
-                        message: the schemes None and Meta need a path
-                        rule: has(self.path) || (self.scheme != 'None' && self.scheme != 'Meta')
+                        message: the schemes None, Meta, Mailgun and MicrosoftGraph need a path
+                        rule: has(self.path) || !(self.scheme in ['None', 'Meta', 'Mailgun', 'MicrosoftGraph'])
                     maxItems: 100
                     type: array
                     x-kubernetes-list-map-keys:
@@ -773,7 +913,7 @@ spec:
                 pattern: ^[0-9]+(\.[0-9]{1,3})?([KMGT]i|[kMGT])?$
                 x-kubernetes-int-or-string: true
               tenants:
-                description: The limits of watched namespaces. One that no entry covers is trusted with everything.
+                description: What each watched namespace is given. In a cluster, one that no entry covers can put no Destination in force.
                 items:
                   description: The limits of the Destinations in one namespace.
                   properties:
@@ -783,13 +923,24 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
+                    egress:
+                      description: Which addresses its Destinations may reach, besides public ones and its own Services.
+                      properties:
+                        allow:
+                          description: CIDRs that it may reach, unless the hub's own `egress` denies them.
+                          items:
+                            pattern: ^[0-9A-Fa-f]*[.:][0-9A-Fa-f.:]+(/[0-9]{1,3})?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                      type: object
                     namespace:
                       description: The namespace, or `*` for each watched namespace that has no entry of its own. It cannot be the hub's own.
                       maxLength: 63
                       pattern: ^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$
                       type: string
                     senders:
-                      description: 'The senders whose messages its Destinations are offered. An empty list is none. Default: all.'
+                      description: The senders whose messages its Destinations are offered. `["*"]` is everyone, and an empty list is nobody.
                       items:
                         maxLength: 63
                         minLength: 1
@@ -805,7 +956,7 @@ spec:
                       x-kubernetes-int-or-string: true
                     whenFull:
                       description: |-
-                        What a full queue does to a new message, whatever its Destinations say. `Drop`, the default, drops and counts
+                        What a full queue does to a new message, whatever its Destinations say. `Drop` drops and counts
                         that destination's copy. `Reject` answers 503, and so refuses the message for every destination.
                       enum:
                       - Reject
@@ -815,6 +966,8 @@ spec:
                       type: string
                   required:
                   - namespace
+                  - senders
+                  - whenFull
                   type: object
                 maxItems: 1000
                 type: array

@@ -15,7 +15,7 @@ port: 4222
 http_port: 8222
 max_payload: {{ include "waystation.bytes" $nats.maxPayload }}
 max_pending: 256MB
-# A pod that freezes while it resizes a queue holds that queue's size until NATS closes its connection.
+# NATS then soon closes the connection of a pod or a node that has frozen or lost its power.
 ping_interval: 10s
 lame_duck_grace_period: 2s
 lame_duck_duration: 30s

@@ -1,22 +1,46 @@
 //! `restore`: a file's messages to their destinations, in batches.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use http::Method;
 use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::json;
+use waystation_api::{Client, RestoreQuery, Restored, Route};
 use waystation_crds::DestinationId;
-use waystation_operator::admin::api::Restored;
-use waystation_queue::ENDPOINT;
-use waystation_queue::backup::{BadFile, Frame, Saved, Source};
+use waystation_message::ENDPOINT;
+use waystation_message::backup::{BadFile, Frame, Saved, Source};
 
-use super::{CheckedFile, Link, RestoreArgs, code_of};
+use super::file::CheckedFile;
+use super::link::Link;
 use crate::exit::Code;
-use crate::operate::client::escape;
-use crate::operate::mend::progress;
+use crate::operate::actions::progress;
+use crate::operate::args::Common;
 use crate::operate::output::count;
+
+#[derive(clap::Args)]
+pub(crate) struct RestoreArgs {
+    /// A file that `waystation backup` wrote
+    file: PathBuf,
+    /// Restore only this id's messages, or with _endpoint the held ones; may be repeated
+    #[arg(long, value_name = "ID", conflicts_with = "skip")]
+    only: Vec<String>,
+    /// Leave out this id's messages, or with _endpoint the held ones; may be repeated
+    #[arg(long, value_name = "ID")]
+    skip: Vec<String>,
+    /// Restore the messages that have the id OLD in the file to the destination NEW; may be repeated
+    #[arg(long, num_args = 2, value_names = ["OLD", "NEW"])]
+    rename: Vec<String>,
+    /// Also add the messages that this hub has had from this file before
+    #[arg(long)]
+    again: bool,
+    /// Only check the file and the destinations, and count what would be restored
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    common: Common,
+}
 
 /// A batch ends with this many messages, or with the one that takes it past this many bytes.
 const BATCH_MESSAGES: u64 = 500;
@@ -27,7 +51,7 @@ const FULL_TIMEOUT: Duration = Duration::from_secs(5);
 const FULL_PAUSE: Duration = Duration::from_millis(250);
 
 /// The most destinations that an error names.
-const MOST_NAMED: usize = 20;
+const MAX_NAMED: usize = 20;
 
 const NOTHING_RESTORED: &str =
     "nothing was restored: apply those Destinations, or use --rename OLD NEW or --skip ID for them";
@@ -46,9 +70,9 @@ struct Job {
     /// The source's position in the file.
     #[serde(skip)]
     source: usize,
-    /// The path and query of its calls.
+    /// The query of its calls.
     #[serde(skip)]
-    path: String,
+    query: RestoreQuery,
     /// The number of the first message that is not restored.
     #[serde(skip)]
     next: u64,
@@ -64,9 +88,9 @@ impl Job {
 pub(in crate::operate) async fn restore(args: &RestoreArgs) -> anyhow::Result<()> {
     let mut file = CheckedFile::open(&args.file)?;
     let mut jobs = select(args, &file)?;
-    let (mut link, _) = Link::open(&args.common.place).await?;
-    check_destinations(&mut link, &mut jobs, args.again).await?;
-    let obstacles = if args.dry_run { Vec::new() } else { run(&mut link, &mut file, &mut jobs, args.again).await? };
+    let (link, _) = Link::open(&args.common.place).await?;
+    check_destinations(&link, &mut jobs, args.again).await?;
+    let obstacles = if args.dry_run { Vec::new() } else { run(&link, &mut file, &mut jobs, args.again).await? };
 
     let left: u64 = jobs.iter().map(Job::left).sum();
     let before: u64 = jobs.iter().map(|job| job.restored_before).sum();
@@ -81,14 +105,16 @@ pub(in crate::operate) async fn restore(args: &RestoreArgs) -> anyhow::Result<()
     if obstacles.is_empty() {
         return Ok(());
     }
-    let advice = format!("not restored yet: {}; run this again to go on from here", count(left, "message"));
+    // With that flag, the next run would store again all that this one has.
+    let how = if args.again { " without --again" } else { "" };
+    let advice = format!("not restored yet: {}; run this again{how} to go on from here", count(left, "message"));
     Err(Code::Partial.because(listing(obstacles, &advice)))
 }
 
 fn listing(mut lines: Vec<String>, advice: &str) -> String {
-    if lines.len() > MOST_NAMED {
-        let more = lines.len() - MOST_NAMED;
-        lines.truncate(MOST_NAMED);
+    if lines.len() > MAX_NAMED {
+        let more = lines.len() - MAX_NAMED;
+        lines.truncate(MAX_NAMED);
         lines.push(format!("and {more} more"));
     }
     lines.push(advice.into());
@@ -124,32 +150,36 @@ fn select(args: &RestoreArgs, file: &CheckedFile) -> anyhow::Result<Vec<Job>> {
         }
         let new_id = new_ids.get(&position).copied();
         let id = new_id.unwrap_or(&source.id).clone();
-        let mut path =
-            format!("destinations/{}/restore?file={}&source={}", escape(&id), file.backup.name(), escape(&source.id));
         // A user who names the destination has decided whose it may be.
-        if new_id.is_none() {
-            path += &format!("&namespace={}", escape(&source.namespace));
-        }
-        jobs.push(Job { id, messages, restored_before: 0, restored: 0, source: position, path, next: 0 });
+        let namespace = new_id.is_none().then(|| source.namespace.clone());
+        let query =
+            RestoreQuery { file: file.backup.name().to_string(), source: source.id.clone(), namespace, first: 0 };
+        jobs.push(Job { id, messages, restored_before: 0, restored: 0, source: position, query, next: 0 });
     }
     jobs.sort_by_key(|job| job.id == ENDPOINT);
     Ok(jobs)
 }
 
+/// Makes one of a job's calls. `first` is the number of the first message in `batch`.
+async fn call(link: &Link, route: Route, job: &Job, first: u64, batch: &[u8]) -> anyhow::Result<Restored> {
+    let query = RestoreQuery { first, ..job.query.clone() };
+    Ok(Client::read(&link.call(route, &[&job.id], &query, batch).await?)?)
+}
+
 /// Asks how far each job has got, and fails unless every destination can take its messages.
-async fn check_destinations(link: &mut Link<'_>, jobs: &mut [Job], starts_over: bool) -> anyhow::Result<()> {
+async fn check_destinations(link: &Link, jobs: &mut [Job], starts_over: bool) -> anyhow::Result<()> {
     let mut refusals = Vec::new();
     let mut code = Code::NotFound;
     for job in jobs {
-        match link.json::<Restored>(Method::GET, &job.path, &[]).await {
+        match call(link, Route::RestoreProgress, job, 0, &[]).await {
             Ok(_) if starts_over => {}
             Ok(progress) => {
                 job.next = progress.next;
                 job.restored_before = progress.restored;
             }
-            Err(error) if code_of(&error) == Some(Code::Unreachable) => return Err(error),
+            Err(error) if Code::of(&error) == Code::Unreachable => return Err(error),
             Err(error) => {
-                code = code_of(&error).filter(|code| *code != Code::NotFound).unwrap_or(code);
+                code = Some(Code::of(&error)).filter(|code| *code != Code::NotFound).unwrap_or(code);
                 refusals.push(format!("{error:#} ({} in the file)", count(job.messages, "message")));
             }
         }
@@ -158,15 +188,10 @@ async fn check_destinations(link: &mut Link<'_>, jobs: &mut [Job], starts_over: 
 }
 
 /// Restores as much as it can, and returns what stopped the rest.
-async fn run(
-    link: &mut Link<'_>,
-    file: &mut CheckedFile,
-    jobs: &mut [Job],
-    starts_over: bool,
-) -> anyhow::Result<Vec<String>> {
+async fn run(link: &Link, file: &mut CheckedFile, jobs: &mut [Job], starts_over: bool) -> anyhow::Result<Vec<String>> {
     if starts_over {
         for job in &*jobs {
-            link.json::<Restored>(Method::DELETE, &job.path, &[]).await?;
+            call(link, Route::ForgetRestore, job, 0, &[]).await?;
         }
     }
     let bar = progress("Restoring")?;
@@ -180,7 +205,7 @@ async fn run(
         let messages = file.backup.messages(job.source);
         if let Err(error) = send_all(link, job, messages, &bar).await {
             obstacles.push(format!("{:?}: {error:#}", job.id));
-            if code_of(&error) == Some(Code::Unreachable) {
+            if Code::of(&error) == Code::Unreachable {
                 break;
             }
         }
@@ -189,7 +214,7 @@ async fn run(
 }
 
 async fn send_all(
-    link: &mut Link<'_>,
+    link: &Link,
     job: &mut Job,
     messages: impl Iterator<Item = Result<Saved, BadFile>>,
     bar: &ProgressBar,
@@ -213,17 +238,10 @@ async fn send_all(
 }
 
 /// Sends a batch until the hub has all of it. The hub passes over the messages that it has had.
-async fn send_batch(
-    link: &mut Link<'_>,
-    job: &mut Job,
-    first: u64,
-    batch: &[u8],
-    bar: &ProgressBar,
-) -> anyhow::Result<()> {
-    let path = format!("{}&first={first}", job.path);
+async fn send_batch(link: &Link, job: &mut Job, first: u64, batch: &[u8], bar: &ProgressBar) -> anyhow::Result<()> {
     let mut last_progress = Instant::now();
     loop {
-        let progress: Restored = link.json(Method::POST, &path, batch).await?;
+        let progress = call(link, Route::Restore, job, first, batch).await?;
         let added = progress.restored.saturating_sub(job.restored_before + job.restored);
         job.restored += added;
         bar.inc(added);

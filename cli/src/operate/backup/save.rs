@@ -3,26 +3,34 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::BufWriter;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use http::Method;
 use indicatif::{HumanBytes, ProgressBar};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::signal::unix::{SignalKind, signal};
-use waystation_operator::admin::api::{BackupStep, Catalog};
-use waystation_queue::ENDPOINT;
-use waystation_queue::backup::{Frame, Source, Writer};
+use waystation_api::{BackupStep, Catalog, Client, Route};
+use waystation_message::ENDPOINT;
+use waystation_message::backup::{BackupWriter, Frame, Source};
 
-use super::{BackupArgs, CheckedFile, Link};
+use super::file::CheckedFile;
+use super::link::Link;
 use crate::exit::Code;
-use crate::operate::client::escape;
-use crate::operate::mend::progress;
+use crate::operate::actions::progress;
+use crate::operate::args::Common;
 use crate::operate::output::count;
 
+#[derive(clap::Args)]
+pub(crate) struct BackupArgs {
+    /// The file to write; one that exists is replaced once the new one is complete
+    file: PathBuf,
+    #[command(flatten)]
+    common: Common,
+}
+
 /// How often the whole hub is gone through while held messages are being released.
-const MOST_PASSES: u32 = 3;
+const MAX_PASSES: u32 = 3;
 
 const RELEASING: &str = "held messages were being released all the while, so the file may have some of them twice";
 
@@ -76,8 +84,8 @@ fn publish(draft: NamedTempFile, path: &Path) -> anyhow::Result<u64> {
 }
 
 struct Copier<'a> {
-    link: Link<'a>,
-    writer: Writer<BufWriter<&'a File>>,
+    link: Link,
+    writer: BackupWriter<BufWriter<&'a File>>,
     path: &'a Path,
     bar: ProgressBar,
     /// How far each id's queues have been read, in the hub's own terms.
@@ -85,8 +93,8 @@ struct Copier<'a> {
 }
 
 impl<'a> Copier<'a> {
-    fn new(link: Link<'a>, draft: &'a File, path: &'a Path) -> anyhow::Result<Self> {
-        let writer = Writer::new(BufWriter::new(draft))?;
+    fn new(link: Link, draft: &'a File, path: &'a Path) -> anyhow::Result<Self> {
+        let writer = BackupWriter::new(BufWriter::new(draft))?;
         Ok(Self { link, writer, path, bar: progress("Saving")?, walks: HashMap::new() })
     }
 
@@ -95,7 +103,7 @@ impl<'a> Copier<'a> {
     async fn copy_all(mut self, mut catalog: Catalog) -> anyhow::Result<()> {
         self.bar.set_length(catalog.messages);
         let mut held = 0;
-        for pass in 1..=MOST_PASSES {
+        for pass in 1..=MAX_PASSES {
             let released_before = catalog.released;
             held += self.copy(Source { id: ENDPOINT.into(), namespace: String::new() }).await?;
             for source in self.link.catalog().await?.sources {
@@ -108,7 +116,7 @@ impl<'a> Copier<'a> {
             if catalog.released == released_before {
                 break;
             }
-            if pass == MOST_PASSES {
+            if pass == MAX_PASSES {
                 self.bar.suspend(|| eprintln!("warning: {RELEASING}"));
             }
         }
@@ -141,10 +149,9 @@ impl<'a> Copier<'a> {
     }
 
     async fn step(&mut self, id: &str, walk: &Value) -> anyhow::Result<(BackupStep, Vec<Frame>)> {
-        let path = format!("destinations/{}/backup", escape(id));
-        let answer = self.link.call(Method::POST, &path, walk.to_string().as_bytes()).await?;
+        let answer = self.link.call(Route::Backup, &[id], &(), walk.to_string().as_bytes()).await?;
         let head = answer.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
-        let step = serde_json::from_slice(head).context("the answer is not from Waystation's admin API")?;
+        let step = Client::read(head)?;
         Ok((step, Frame::read_all(&answer[head.len()..]).context("the hub's answer")?))
     }
 

@@ -1,31 +1,38 @@
 //! Validated senders: where each may post, how it proves itself, and how it is answered.
 
+mod all;
+mod fields;
+mod jwt;
+mod key;
 mod path;
 mod provider;
 mod response;
+mod signature;
 #[cfg(test)]
 mod tests;
 mod verification;
 
 use std::time::Duration;
 
+pub(super) use all::compile_all;
+pub use all::{AmbiguousPath, senders_at};
 use http::Method;
-use waystation_routing::{Source, level};
-
-pub use path::{AmbiguousPath, HEALTH_PATH, senders_at};
+pub use jwt::{Jwt, KeySource};
+pub use key::{KeyForm, SenderKey, decode_base64, signing_key};
+pub use path::HEALTH_PATH;
 pub use provider::Handshake;
+use provider::Provider;
 pub use response::{FixedBody, Response};
-pub use verification::{Hmac, TIMESTAMP, TokenPlace, Verification};
+pub use signature::{Algorithm, Signature, SignatureList, TIMESTAMP};
+use verification::scheme_field;
+pub use verification::{TokenPlace, Verification};
+use waystation_routing::{Source, Split};
 
-use super::settings::check_name;
 use super::source;
 use super::values::{secret_ref, secret_refs};
 use crate::Invalid;
-use crate::invalid::{compile_each, require};
-use crate::resource::{SecretRef, SenderMethod, SenderScheme, SenderSpec};
-use provider::Provider;
-
-const MAX_SENDERS: usize = 100;
+use crate::invalid::require;
+use crate::resource::{SecretRef, SenderMethod, SenderScheme, SenderSpec, SplitSpec};
 
 /// A sender, with its defaults filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,20 +57,8 @@ pub struct Sender {
     pub handshake: Option<Handshake>,
     /// How long its provider waits for an answer, if that is known.
     pub deadline: Option<Duration>,
-    /// The lowest level of a pod that applies all of this.
-    pub(super) feature_level: u32,
-}
-
-/// Validates `ingest.senders`. A sender that has no answer of its own gets `hub_response`.
-pub(super) fn compile_all(specs: &[SenderSpec], hub_response: &Response) -> Result<Vec<Sender>, Invalid> {
-    let senders = compile_each("senders", specs, MAX_SENDERS, |spec| {
-        check_name("name", &spec.name)?;
-        let namesakes = specs.iter().filter(|other| other.name == spec.name).count();
-        require(namesakes == 1, "name", format_args!("{:?} is used twice", spec.name))?;
-        Sender::compile(spec, hub_response)
-    })?;
-    path::check_overlaps(&senders)?;
-    Ok(senders)
+    /// How its requests are divided into messages, if they are.
+    pub split: Option<Split>,
 }
 
 impl Sender {
@@ -81,7 +76,7 @@ impl Sender {
             Some(given) => Some(source::key_sources("idempotencyKey", given)?),
             None => provider.as_ref().map(|provider| provider.idempotency_key.clone()),
         };
-        if let Verification::Token(place) = &verification {
+        if let Some(place) = verification.token_place() {
             let reads_token = idempotency_key.iter().flatten().any(|source| place.is_read_by(source));
             require(!reads_token, "idempotencyKey", "reads the token, which is removed before the key is looked for")?;
         }
@@ -96,7 +91,7 @@ impl Sender {
             response,
             handshake: provider.as_ref().and_then(|provider| provider.handshake),
             deadline: provider.and_then(|provider| provider.deadline),
-            feature_level: feature_level(spec),
+            split: spec.split.as_ref().map(split).transpose().map_err(|invalid| invalid.under("split"))?,
         })
     }
 
@@ -104,30 +99,38 @@ impl Sender {
     pub fn verify_token_name(&self) -> String {
         format!("{}/verifyToken", self.name)
     }
+
+    /// The name under which its public keys are kept there.
+    pub fn public_keys_name(&self) -> String {
+        format!("{}/publicKeys", self.name)
+    }
+
+    /// Whose keys sign its tokens, if it posts with JSON Web Tokens.
+    pub fn key_source(&self) -> Option<&KeySource> {
+        if let Verification::Jwt(jwt) = &self.verification { Some(&jwt.keys) } else { None }
+    }
 }
 
-/// The value of a field that one scheme needs, and that no other scheme takes.
-fn scheme_field<'a, T>(
-    spec: &SenderSpec,
-    field: &str,
-    value: &'a Option<T>,
-    owner: SenderScheme,
-) -> Result<Option<&'a T>, Invalid> {
-    let name = serde_json::json!(owner);
-    let name = name.as_str().unwrap_or_default();
-    if spec.scheme == owner {
-        require(value.is_some(), field, format_args!("is needed by the scheme {name}"))?;
-    } else {
-        require(value.is_none(), field, format_args!("is only for the scheme {name}"))?;
+fn split(spec: &SplitSpec) -> Result<Split, Invalid> {
+    match (spec.lines, &spec.array) {
+        (Some(true), None) => Ok(Split::Lines),
+        (Some(false), None) => Err(Invalid::new("lines", "can only be true")),
+        (None, Some(pointer)) => {
+            let cause = r#"must be a JSON pointer such as /events, or "" for the whole body"#;
+            require(pointer.is_empty() || pointer.starts_with('/'), "array", cause)?;
+            Ok(Split::Array(pointer.clone()))
+        }
+        _ => Err(Invalid::new("", "give exactly one of lines and array")),
     }
-    Ok(value.as_ref())
 }
 
 fn secrets(spec: &SenderSpec) -> Result<Vec<SecretRef>, Invalid> {
-    if spec.scheme != SenderScheme::None {
-        return secret_refs(&spec.secret_refs);
-    }
-    require(spec.secret_refs.is_empty(), "secretRefs", "would not be checked, since the scheme is None")?;
+    let cause = match spec.scheme {
+        SenderScheme::None => "would not be checked, since the scheme is None",
+        SenderScheme::Jwt | SenderScheme::ServiceAccount => "would not be checked, since the issuer has the keys",
+        _ => return secret_refs(&spec.secret_refs),
+    };
+    require(spec.secret_refs.is_empty(), "secretRefs", cause)?;
     Ok(Vec::new())
 }
 
@@ -151,20 +154,4 @@ fn methods(given: Option<&[SenderMethod]>) -> Result<Vec<Method>, Invalid> {
         methods.push(method);
     }
     Ok(methods)
-}
-
-/// The first release knows a name, four schemes and the Secrets. It would ignore any other field.
-fn feature_level(spec: &SenderSpec) -> u32 {
-    use SenderScheme::{Bearer, GitHub, StandardWebhooks, Stripe};
-    let known_part = SenderSpec {
-        name: spec.name.clone(),
-        scheme: spec.scheme,
-        secret_refs: spec.secret_refs.clone(),
-        ..SenderSpec::default()
-    };
-    if *spec == known_part && matches!(spec.scheme, Bearer | GitHub | Stripe | StandardWebhooks) {
-        level::FIRST_RELEASE
-    } else {
-        level::SECOND_RELEASE
-    }
 }

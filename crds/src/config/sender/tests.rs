@@ -70,22 +70,6 @@ fn paths_overlap_by_whole_segments() {
 }
 
 #[test]
-fn every_new_field_and_scheme_waits_for_pods_that_understand_it() {
-    let level = |fields| with_sender(fields).unwrap().feature_level();
-    assert_eq!(level("scheme: Stripe, KEYS"), level::FIRST_RELEASE);
-    for fields in [
-        "scheme: Slack, KEYS",
-        "scheme: Stripe, KEYS, path: /a",
-        "scheme: Stripe, KEYS, methods: [POST]",
-        "scheme: Stripe, KEYS, idempotencyKey: []",
-        "scheme: Stripe, KEYS, response: {}",
-    ] {
-        assert_eq!(level(fields), level::SECOND_RELEASE, "{fields}");
-    }
-    assert_eq!(compile("{response: {status: 202}}").unwrap().feature_level(), level::SECOND_RELEASE);
-}
-
-#[test]
 fn a_senders_own_answer_comes_before_its_providers_and_that_before_the_hubs() {
     let answer = |fields: &str| {
         let settings = compile(&format!("{{response: {{body: hub}}, senders: [{{name: s, KEYS, {fields}}}]}}"));

@@ -1,19 +1,15 @@
-//! How each scheme's proof is checked. Most providers' schemes are one token or one HMAC, under their own names.
+//! How each scheme's proof is checked. Most providers' schemes are one token or one signature, under their own names.
 
 use http::HeaderName;
 use waystation_routing::Source;
 
-use super::scheme_field;
+use super::fields::{proof_header, short_text};
+use super::jwt::{Jwt, url_without_login};
+use super::key::KeyForm;
+use super::signature::{Signature, SignatureList};
 use crate::Invalid;
-use crate::config::headers::{header_name, is_hop_by_hop};
 use crate::invalid::require;
-use crate::resource::{HmacAlgorithm, HmacEncoding, HmacSpec, SenderScheme, SenderSpec, TokenSpec};
-
-/// Stands for the timestamp in the text that an [`Hmac`] signs.
-pub const TIMESTAMP: &str = "{timestamp}";
-const BODY: &str = "{body}";
-
-const MAX_TEXT_BYTES: usize = 256;
+use crate::resource::{SenderScheme, SenderSpec, TokenSpec};
 
 /// How a sender's proof is checked.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,12 +25,25 @@ pub enum Verification {
     },
     /// One of the secrets is in this place.
     Token(TokenPlace),
-    /// One header has a signature.
-    Hmac(Hmac),
-    /// `Stripe-Signature` has a time and any number of signatures.
-    Stripe,
+    /// One header has signatures, and another may have a time.
+    Signature(Signature),
+    /// One header lists a time and any number of signatures.
+    SignatureList(&'static SignatureList),
     /// Three headers have an id, a time and any number of signatures.
     StandardWebhooks,
+    /// The request has a token in this place, or is signed as in Standard Webhooks.
+    TokenOrStandardWebhooks(TokenPlace),
+    /// `Authorization: Bearer` has a JSON Web Token.
+    Jwt(Jwt),
+    /// The URL and the form's fields are signed.
+    Twilio {
+        /// The hub's public URL, with its port and without it. Twilio signs either.
+        roots: [String; 2],
+    },
+    /// The body has a signature of a time and a token, which are in it too.
+    Mailgun,
+    /// Each item in the body has one of the secrets.
+    MicrosoftGraph,
 }
 
 /// Where a request has its token.
@@ -46,30 +55,14 @@ pub enum TokenPlace {
     Query(String),
 }
 
-/// What a sender signs, and where it puts the signature.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Hmac {
-    /// The header that has the signature.
-    pub header: HeaderName,
-    /// The text before the signature in that header.
-    pub prefix: String,
-    /// The hash function.
-    pub algorithm: HmacAlgorithm,
-    /// How the signature is written.
-    pub encoding: HmacEncoding,
-    /// The text that is signed before the body. It may contain [`TIMESTAMP`].
-    pub before_body: String,
-    /// The text that is signed after the body. It may contain [`TIMESTAMP`].
-    pub after_body: String,
-    /// The header that has the timestamp, if one is signed.
-    pub timestamp_header: Option<HeaderName>,
-}
-
 impl Verification {
     pub(super) fn compile(spec: &SenderSpec) -> Result<Self, Invalid> {
         let token = scheme_field(spec, "token", &spec.token, SenderScheme::Token)?;
         let username = scheme_field(spec, "username", &spec.username, SenderScheme::Basic)?;
         let hmac = scheme_field(spec, "hmac", &spec.hmac, SenderScheme::Hmac)?;
+        let jwt = scheme_field(spec, "jwt", &spec.jwt, SenderScheme::Jwt)?;
+        let accounts = scheme_field(spec, "serviceAccounts", &spec.service_accounts, SenderScheme::ServiceAccount)?;
+        let url = scheme_field(spec, "publicUrl", &spec.public_url, SenderScheme::Twilio)?;
         let checked = "the scheme's own field has been found above";
         Ok(match spec.scheme {
             SenderScheme::None => Self::None,
@@ -79,19 +72,53 @@ impl Verification {
                 Self::Token(TokenPlace::compile(token.expect(checked)).map_err(|invalid| invalid.under("token"))?)
             }
             SenderScheme::Hmac => {
-                Self::Hmac(Hmac::compile(hmac.expect(checked)).map_err(|invalid| invalid.under("hmac"))?)
+                Self::Signature(Signature::compile(hmac.expect(checked)).map_err(|invalid| invalid.under("hmac"))?)
             }
-            SenderScheme::Stripe => Self::Stripe,
+            SenderScheme::Jwt => Self::Jwt(Jwt::compile(jwt.expect(checked)).map_err(|invalid| invalid.under("jwt"))?),
+            SenderScheme::ServiceAccount => Self::Jwt(Jwt::of_accounts(accounts.expect(checked))?),
+            SenderScheme::Twilio => Self::Twilio { roots: roots(url.expect(checked))? },
+            SenderScheme::Mailgun => Self::Mailgun,
+            SenderScheme::MicrosoftGraph => Self::MicrosoftGraph,
+            SenderScheme::Stripe => Self::SignatureList(&SignatureList::STRIPE),
+            SenderScheme::Paddle => Self::SignatureList(&SignatureList::PADDLE),
             SenderScheme::StandardWebhooks => Self::StandardWebhooks,
-            SenderScheme::GitLab => Self::Token(TokenPlace::Header(HeaderName::from_static("x-gitlab-token"))),
-            SenderScheme::GitHub | SenderScheme::Meta => Self::Hmac(Hmac::of_body("x-hub-signature-256", "sha256=")),
-            SenderScheme::Shopify => {
-                Self::Hmac(Hmac { encoding: HmacEncoding::Base64, ..Hmac::of_body("x-shopify-hmac-sha256", "") })
+            SenderScheme::GitLab => {
+                Self::TokenOrStandardWebhooks(TokenPlace::Header(HeaderName::from_static("x-gitlab-token")))
             }
-            SenderScheme::Slack => Self::Hmac(Hmac::version_zero("x-slack-signature", "x-slack-request-timestamp")),
-            SenderScheme::Zoom => Self::Hmac(Hmac::version_zero("x-zm-signature", "x-zm-request-timestamp")),
+            SenderScheme::GitHub | SenderScheme::Meta => Self::Signature(Signature::github()),
+            SenderScheme::Shopify => Self::Signature(Signature::shopify()),
+            SenderScheme::Slack => {
+                Self::Signature(Signature::version_zero("x-slack-signature", "x-slack-request-timestamp"))
+            }
+            SenderScheme::Zoom => Self::Signature(Signature::version_zero("x-zm-signature", "x-zm-request-timestamp")),
+            SenderScheme::SendGrid => Self::Signature(Signature::sendgrid()),
+            SenderScheme::Discord => Self::Signature(Signature::discord()),
         })
     }
+
+    /// Where a request may have a token that must be removed.
+    pub fn token_place(&self) -> Option<&TokenPlace> {
+        match self {
+            Self::Token(place) | Self::TokenOrStandardWebhooks(place) => Some(place),
+            _ => None,
+        }
+    }
+
+    /// How the keys in the sender's Secrets are written.
+    pub fn key_form(&self) -> KeyForm {
+        match self {
+            Self::Signature(scheme) => scheme.key_form,
+            Self::StandardWebhooks => KeyForm::StandardWebhooks,
+            _ => KeyForm::Text,
+        }
+    }
+}
+
+fn roots(text: &str) -> Result<[String; 2], Invalid> {
+    let url = url_without_login("publicUrl", &short_text("publicUrl", text)?)?;
+    require(url.query().is_none() && url.fragment().is_none(), "publicUrl", "cannot have a query or a fragment")?;
+    let (host, path) = (&url[..url::Position::AfterHost], url.path().trim_end_matches('/'));
+    Ok([format!("{host}:{}{path}", url.port_or_known_default().unwrap_or_default()), format!("{host}{path}")])
 }
 
 impl TokenPlace {
@@ -115,66 +142,6 @@ impl TokenPlace {
     }
 }
 
-impl Hmac {
-    /// SHA-256 over the body alone, in hexadecimal.
-    fn of_body(header: &'static str, prefix: &str) -> Self {
-        Self {
-            header: HeaderName::from_static(header),
-            prefix: prefix.into(),
-            algorithm: HmacAlgorithm::Sha256,
-            encoding: HmacEncoding::Hex,
-            before_body: String::new(),
-            after_body: String::new(),
-            timestamp_header: None,
-        }
-    }
-
-    /// The `v0` signature of Slack and Zoom.
-    fn version_zero(header: &'static str, timestamp_header: &'static str) -> Self {
-        Self {
-            before_body: format!("v0:{TIMESTAMP}:"),
-            timestamp_header: Some(HeaderName::from_static(timestamp_header)),
-            ..Self::of_body(header, "v0=")
-        }
-    }
-
-    fn compile(spec: &HmacSpec) -> Result<Self, Invalid> {
-        let header = proof_header("header", &spec.header)?;
-        let signed = short_text("signed", spec.signed.as_deref().unwrap_or(BODY))?;
-        let Some((before_body, after_body)) = signed.split_once(BODY) else {
-            return Err(Invalid::new("signed", "must contain {body}, or anyone could change the body"));
-        };
-        for text in [before_body, after_body] {
-            let has_other_names = text.replace(TIMESTAMP, "").contains(['{', '}']);
-            require(!has_other_names, "signed", "may have braces only in {timestamp} and in one {body}")?;
-        }
-        let timestamp_header = spec.timestamp_header.as_ref().map(|name| proof_header("timestampHeader", name));
-        let timestamp_header = timestamp_header.transpose()?;
-        if signed.contains(TIMESTAMP) {
-            require(timestamp_header.is_some(), "timestampHeader", "is needed, since `signed` has {timestamp}")?;
-        } else {
-            let is_unsigned = "must contain {timestamp}, or anyone could change the timestamp";
-            require(timestamp_header.is_none(), "signed", is_unsigned)?;
-        }
-        require(timestamp_header.as_ref() != Some(&header), "timestampHeader", "must differ from `header`")?;
-        Ok(Self {
-            header,
-            prefix: short_text("prefix", spec.prefix.as_deref().unwrap_or_default())?,
-            algorithm: spec.algorithm.unwrap_or(HmacAlgorithm::Sha256),
-            encoding: spec.encoding.unwrap_or(HmacEncoding::Hex),
-            before_body: before_body.into(),
-            after_body: after_body.into(),
-            timestamp_header,
-        })
-    }
-}
-
-fn proof_header(field: &str, name: &str) -> Result<HeaderName, Invalid> {
-    let name = header_name(field, &short_text(field, name)?)?;
-    require(!is_hop_by_hop(&name), field, "is a header that proxies do not pass on")?;
-    Ok(name)
-}
-
 fn user_name(name: &str) -> Result<String, Invalid> {
     require(!name.is_empty(), "username", "must not be empty")?;
     let is_sendable = !name.contains(':') && !name.contains(char::is_control);
@@ -182,7 +149,19 @@ fn user_name(name: &str) -> Result<String, Invalid> {
     short_text("username", name)
 }
 
-fn short_text(field: &str, text: &str) -> Result<String, Invalid> {
-    require(text.len() <= MAX_TEXT_BYTES, field, format_args!("may have {MAX_TEXT_BYTES} bytes"))?;
-    Ok(text.into())
+/// The value of a field that one scheme needs, and that no other scheme takes.
+pub(super) fn scheme_field<'a, T>(
+    spec: &SenderSpec,
+    field: &str,
+    value: &'a Option<T>,
+    owner: SenderScheme,
+) -> Result<Option<&'a T>, Invalid> {
+    let name = serde_json::json!(owner);
+    let name = name.as_str().unwrap_or_default();
+    if spec.scheme == owner {
+        require(value.is_some(), field, format_args!("is needed by the scheme {name}"))?;
+    } else {
+        require(value.is_none(), field, format_args!("is only for the scheme {name}"))?;
+    }
+    Ok(value.as_ref())
 }

@@ -3,18 +3,23 @@
 mod world;
 
 use std::collections::BTreeSet;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use fastrand::Rng;
-use waystation_queue::{Error, Position, Pull, Record, Refusal, Timestamp};
+use waystation_cluster::Refusal;
+use waystation_jetstream::{Error, Pull};
+use waystation_message::{Position, Timestamp};
+use waystation_queue::Record;
+use waystation_simulation::for_each_seed;
 
 use self::world::{Config, DESTINATIONS, Destination, Endpoint, MAX_PAYLOAD, Queues, is_unreadable};
 use super::protocol::{Action, Conditions, CopyKind, Event, Outcome, Release, Removal};
-use super::scheduler::{SETTLED_AFTER, Scheduler, TRUSTED_FOR};
+use super::scheduler::{MAX_SETTLING, SETTLED_AFTER, Scheduler, TRUSTED_FOR};
 
 const SEEDS: u64 = 150;
 const STEPS_WITH_FAULTS: usize = 1500;
-const MOST_STEPS_TO_DRAIN: usize = 20_000;
+const MAX_STEPS_TO_DRAIN: usize = 20_000;
 
 struct Simulation {
     rng: Rng,
@@ -23,6 +28,8 @@ struct Simulation {
     config: Config,
     config_is_confirmed: bool,
     destinations_changed_at: Timestamp,
+    /// When the destinations had last been unchanged for long enough.
+    settled_at: Timestamp,
     scheduler: Scheduler<Destination>,
     endpoint: Endpoint,
     queues: [Queues; DESTINATIONS],
@@ -52,6 +59,7 @@ impl Simulation {
             config,
             config_is_confirmed: true,
             destinations_changed_at: now,
+            settled_at: now,
             endpoint: Endpoint::default(),
             queues: Default::default(),
             complete: BTreeSet::new(),
@@ -94,6 +102,9 @@ impl Simulation {
 
     fn configure(&mut self, config: Config) {
         if config.destinations != self.config.destinations {
+            if self.now >= self.destinations_changed_at + SETTLED_AFTER {
+                self.settled_at = self.now;
+            }
             self.destinations_changed_at = self.now;
         }
         self.scheduler.configure(config.rules(), self.now);
@@ -160,7 +171,8 @@ impl Simulation {
     fn check_wave(&mut self, wave: &[Release<Destination>], attempts_left: usize) {
         assert!(self.config_is_confirmed && !self.config.holding, "messages were released during a hold");
         assert!(!self.config.destinations.is_empty(), "messages were released to no destination");
-        assert!(self.now >= self.destinations_changed_at + SETTLED_AFTER, "the destinations had not settled");
+        let earliest = (self.destinations_changed_at + SETTLED_AFTER).min(self.settled_at + MAX_SETTLING);
+        assert!(self.now >= earliest, "the destinations had not settled");
         let most = attempts_left.min(self.config.tuning.handlers as usize);
         assert!((1..=most).contains(&wave.len()), "a wave has {} messages", wave.len());
         let may_be_purged = self.unannounced_purge.is_some();
@@ -245,7 +257,7 @@ impl Simulation {
         let generation = self.config.generation + 1;
         let destinations = vec![0, 1, 2];
         self.configure(Config { generation, holding: false, keeps_dead_letters: true, destinations, ..self.config });
-        for step in 0..MOST_STEPS_TO_DRAIN {
+        for step in 0..MAX_STEPS_TO_DRAIN {
             if self.endpoint.held.is_empty() {
                 return;
             }
@@ -279,10 +291,8 @@ impl Simulation {
 
 #[test]
 fn held_messages_are_neither_lost_nor_reordered_under_faults() {
-    let mut copies = 0;
-    for seed in 0..SEEDS {
-        // The test's output is shown only if it fails, and then ends with the seed that failed.
-        println!("seed {seed}");
+    let copies = Mutex::new(Vec::new());
+    for_each_seed(SEEDS, |seed| {
         let mut simulation = Simulation::new(seed);
         for _ in 0..STEPS_WITH_FAULTS {
             simulation.disturb();
@@ -290,7 +300,11 @@ fn held_messages_are_neither_lost_nor_reordered_under_faults() {
         }
         simulation.drain();
         simulation.check_result();
-        copies += simulation.queues[0].copies.len() as u64;
-    }
-    assert!(copies > SEEDS * 100, "only {copies} copies were stored, so the run proves little");
+        copies.lock().unwrap().push(simulation.queues[0].copies.len());
+    });
+    let by_seed = copies.into_inner().unwrap();
+    let copies: usize = by_seed.iter().sum();
+    // A few seeds, as when a failure is repeated, may well store less.
+    let proves_little = by_seed.len() >= SEEDS as usize && copies <= by_seed.len() * 100;
+    assert!(!proves_little, "only {copies} copies were stored, so the run proves little");
 }

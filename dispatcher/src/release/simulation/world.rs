@@ -8,7 +8,10 @@ use fastrand::Rng;
 use http::HeaderMap;
 use uuid::Uuid;
 use waystation_crds::config::Tuning;
-use waystation_queue::{Envelope, Message, Part, Position, Pull, PullEnd, Receipt, Record, Timestamp};
+use waystation_jetstream::{Pull, PullEnd, Receipt};
+use waystation_message::pack::Part;
+use waystation_message::{Envelope, Message, Position, Timestamp};
+use waystation_queue::Record;
 
 use crate::release::protocol::{Event, Match, Rules};
 
@@ -68,7 +71,7 @@ impl Config {
                 _ => ((sequence + self.salt).is_multiple_of(3), None),
             };
             if is_match {
-                matches.push(Match { destination, key: key.map(u128::from), unfiltered: false });
+                matches.push(Match { destination, key: key.map(u128::from), standing: Default::default() });
             }
         }
         matches

@@ -1,7 +1,7 @@
 //! The two special kinds of error: a final answer, and an attempt that makes no request.
 
-use waystation_queue::DeadReason;
-use waystation_queue::metrics::Dropped;
+use waystation_message::DeadReason;
+use waystation_telemetry::metrics::Dropped;
 
 use super::nats::Room;
 use super::scenarios::{HOUR, SECOND, offline_world, post_many, world};
@@ -69,6 +69,41 @@ fn a_final_answer_waits_in_the_retry_queue_while_the_dead_letters_are_full() {
 }
 
 #[test]
+fn an_undecided_message_is_never_sent_and_holds_up_no_other_while_the_dead_letters_are_full() {
+    let mut world = world(default_rules(), |_, _| Outcome::Success);
+    world.nats.room.dead = 0;
+    for number in 0..2000 {
+        world.post_undecided(None, number % 2 == 0);
+    }
+    world.post(None);
+    world.run_for(SECOND);
+    assert_eq!((world.destination.requests.len(), world.nats.stored()), (1, (0, 2000)));
+
+    world.nats.room = Room::ENDLESS;
+    world.run_for(HOUR);
+    assert_eq!((world.destination.requests.len(), world.nats.stored()), (1, (0, 0)));
+    for (number, cause) in [(0, "in ingest"), (1, "at delivery")] {
+        let attempt_log = world.nats.dead[&number].attempt_log.as_ref().unwrap();
+        assert_eq!(
+            (attempt_log.dead_reason, attempt_log.attempts, &*attempt_log.excerpt),
+            (DeadReason::FilterFailed, 0, cause)
+        );
+    }
+}
+
+#[test]
+fn an_undecided_message_is_dropped_and_counted_where_no_dead_letter_is_kept() {
+    for rules in [Rules { keep_dead_letters: false, ..default_rules() }, Rules { durable: false, ..default_rules() }] {
+        let mut world = world(rules, |_, _| Outcome::Success);
+        world.post_undecided(None, true);
+        world.post_undecided(Some(1), false);
+        world.run_for(SECOND);
+        assert_eq!(world.counted_drops, [Dropped::FilterFailed; 2]);
+        assert_eq!((world.destination.requests.len(), world.nats.dead.len(), world.nats.stored()), (0, 0, (0, 0)));
+    }
+}
+
+#[test]
 fn an_unsent_message_is_retried_and_given_up_like_a_rejected_one() {
     let mut world = world(default_rules(), |_, _| Outcome::Success);
     post_unsendable(&mut world, 2);
@@ -113,4 +148,25 @@ fn an_unsent_copy_that_is_not_durable_is_dropped_and_counted() {
     world.run_for(SECOND);
     assert_eq!(world.counted_drops, [Dropped::NotDurable]);
     assert_eq!(world.nats.stored(), (0, 0));
+}
+
+#[test]
+fn retrying_one_message_leaves_the_others_their_times() {
+    for keys in [[None; 3], [Some(1), Some(2), Some(3)]] {
+        let mut world = world(
+            super::world::fixed_rules(),
+            |_, seconds| if seconds < 5 { Outcome::Error } else { Outcome::Success },
+        );
+        for key in keys {
+            world.post(key);
+            world.run_for(SECOND);
+        }
+        world.run_for(SECOND * 10);
+
+        world.retry_one(1);
+        world.run_for(SECOND * 3600);
+        assert_eq!((Vec::from_iter(&world.destination.delivered), world.destination.requests.len()), (vec![&1], 4));
+        world.run_for(SECOND * 3600 * 6);
+        assert_eq!((world.destination.delivered.len(), world.destination.requests.len()), (3, 6));
+    }
 }

@@ -3,18 +3,19 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use waystation_queue::metrics::Dropped;
-use waystation_queue::{Queue, Timestamp};
+use waystation_message::{Queue, Timestamp};
+use waystation_simulation::for_each_seed;
+use waystation_telemetry::metrics::Dropped;
 
 use super::destination::{Script, answer};
 use super::nats::Room;
 use super::world::{MEMORY, World, default_rules};
 use crate::budget::Account;
-use crate::schedule::protocol::{Attempt, Key, Outcome, Rules};
+use crate::schedule::protocol::{Attempt, BatchRules, Key, Outcome, Rules};
 
 const SECOND: Duration = Duration::from_secs(1);
 const STEPS: usize = 300;
-const DEFAULT_SEEDS: u64 = 50;
+const DEFAULT_SEEDS: u64 = 80;
 const LARGE_BODY: usize = MEMORY / 8;
 
 /// What may go wrong in a run.
@@ -34,6 +35,7 @@ struct Run {
     /// How many ordering keys there are. With none, the destination is unordered.
     keys: Key,
     switches_durable: bool,
+    is_batched: bool,
     has_large_bodies: bool,
     /// Other workers in the pod, which take a share of its memory and borrow more.
     neighbours: Vec<Account>,
@@ -54,6 +56,15 @@ fn shuffle_limits(rules: &mut Rules, random: &mut Rng) {
     rules.retries.probes_early = random.bool();
     let backoff = (0..random.usize(..9)).map(|_| Duration::from_millis(random.u64(50..300)));
     rules.retries.error_backoff = Some(backoff.collect());
+}
+
+fn any_batch(random: &mut Rng) -> BatchRules {
+    BatchRules {
+        max_messages: random.usize(1..20),
+        max_bytes: pick(random, &[1 << 10, MEMORY]),
+        max_wait: Duration::from_millis(pick(random, &[0, 30, 500])),
+        is_itemized: random.u8(..3) == 0,
+    }
 }
 
 /// A destination that is down a quarter of the time, always fails some messages, and fails others by chance.
@@ -77,7 +88,7 @@ fn flaky(mut random: Rng) -> Script {
 }
 
 impl Run {
-    fn new(seed: u64, severity: Severity) -> Self {
+    fn new(seed: u64, severity: Severity, is_batched: bool) -> Self {
         let mut random = Rng::with_seed(seed);
         let keys = pick(&mut random, &[0, 1, 3, 20]);
         let has_large_bodies = random.u8(..3) == 0;
@@ -91,12 +102,15 @@ impl Run {
         if has_large_bodies {
             rules.largest_message += LARGE_BODY;
         }
+        rules.max_age = (random.u8(..4) == 0).then(|| Duration::from_millis(random.u64(100..8000)));
+        rules.batch = is_batched.then(|| any_batch(&mut random));
         let mut world = World::new(seed, rules, flaky(random.fork()));
         world.is_irregular = true;
         world.loses_acknowledgements = severity == Severity::Harsh;
         world.destination.allows_repeats = severity == Severity::Harsh;
-        let switches_durable = random.u8(..3) == 0;
-        Self { world, random, severity, keys, switches_durable, has_large_bodies, neighbours: Vec::new() }
+        world.destination.largest_batch = pick(&mut random, &[3, usize::MAX, usize::MAX]);
+        let switches_durable = random.u8(..3) == 0 && !is_batched;
+        Self { world, random, severity, keys, switches_durable, is_batched, has_large_bodies, neighbours: Vec::new() }
     }
 
     fn step(&mut self) {
@@ -124,6 +138,12 @@ impl Run {
                     self.post();
                 }
             }
+            20 if random.u8(..4) == 0 => self.purge(),
+            21 if self.is_batched => {
+                world.configure(|rules| rules.batch = (random.u8(..8) > 0).then(|| any_batch(random)));
+            }
+            22 | 23 if self.is_batched => (0..random.usize(..15)).for_each(|_| self.post()),
+            24 => world.retry_one(random.usize(..5)),
             _ => {}
         }
         let longest = pick(&mut self.random, &[2_000, 20_000, 400_000]);
@@ -132,6 +152,9 @@ impl Run {
 
     fn post(&mut self) {
         let key = (self.keys > 0).then(|| self.random.u128(..self.keys));
+        if self.world.rules.durable && self.random.u8(..15) == 0 {
+            return self.world.post_undecided(key, self.random.bool());
+        }
         let is_large = self.has_large_bodies && self.random.u8(..3) == 0;
         self.world.post_sized(key, if is_large { self.random.usize(..LARGE_BODY) } else { 1 });
         let posted = self.world.destination.posted.last_mut().unwrap();
@@ -154,6 +177,26 @@ impl Run {
             assert!(self.world.now < deadline, "a closed schedule does not become quiet: {}", describe(&self.world));
         }
         if self.random.bool() { self.world.crash() } else { self.world.rebuild() }
+    }
+
+    /// Purges a queue while new messages come, and the other queue goes on.
+    fn purge(&mut self) {
+        self.neighbours.clear();
+        let end = self.world.begin_purge(pick(&mut self.random, &[Queue::Queue, Queue::Retry]));
+        let deadline = self.world.now + SECOND * 5;
+        self.post();
+        loop {
+            self.world.run_for(Duration::from_millis(1));
+            if self.world.schedule.is_ready_for_purge() {
+                break;
+            }
+            if self.severity == Severity::Harsh && self.random.u8(..3) == 0 {
+                self.world.abandon_purged();
+            }
+            assert!(self.world.now < deadline, "a purge waits for ever: {}", describe(&self.world));
+        }
+        self.world.run_for(Duration::from_millis(self.random.u64(..5)));
+        self.world.finish_purge(&end);
     }
 
     fn put_off_a_handover(&mut self) {
@@ -205,33 +248,29 @@ fn describe(world: &World) -> String {
     format!("{:?} stored, {bytes} bytes held, {in_hand:?} in hand, {:?}", world.nats.stored(), world.rules)
 }
 
+/// Every other seed has batches.
 fn run(seed: u64, severity: Severity) -> World {
-    let mut run = Run::new(seed, severity);
+    let mut run = Run::new(seed, severity, seed % 2 == 1);
     for _ in 0..STEPS {
         run.step();
     }
     run.finish()
 }
 
-fn for_each_seed(test: fn(u64)) {
-    let seeds = std::env::var("WAYSTATION_SIMULATIONS").map_or(DEFAULT_SEEDS, |count| count.parse().unwrap());
-    let failed: Vec<u64> =
-        (0..seeds).filter(|&seed| std::panic::catch_unwind(|| test(seed)).is_err()).take(5).collect();
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-}
-
 #[test]
 fn random_faults_lose_nothing_keep_order_and_respect_every_limit() {
-    for_each_seed(|seed| {
+    for_each_seed(DEFAULT_SEEDS, |seed| {
         let world = run(seed, Severity::Harsh);
-        let is_allowed = |reason: &Dropped| matches!(reason, Dropped::NotDurable | Dropped::Unmatched);
+        let is_allowed = |reason: &Dropped| {
+            matches!(reason, Dropped::NotDurable | Dropped::Unmatched | Dropped::Purged | Dropped::Expired)
+        };
         assert!(world.counted_drops.iter().all(is_allowed), "a durable message was dropped");
     });
 }
 
 #[test]
 fn graceful_handovers_repeat_nothing_and_count_each_drop_once() {
-    for_each_seed(|seed| {
+    for_each_seed(DEFAULT_SEEDS, |seed| {
         let World { destination, nats, counted_drops, .. } = run(seed, Severity::Graceful);
         assert_eq!(destination.delivered.len() + nats.dead.len() + counted_drops.len(), destination.posted.len());
     });

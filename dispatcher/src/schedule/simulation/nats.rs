@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use fastrand::Rng;
-use waystation_queue::{
-    Cursor, Envelope, Inventory, Lane, MessageHandle, Part, Position, Queue, Record, StoredMessage, Timestamp,
-    backoff_step,
-};
+use waystation_message::pack::Part;
+use waystation_message::{Envelope, Lane, Position, Queue, Timestamp};
+use waystation_queue::{Cursor, Inventory, MessageHandle, Record, StoredMessage, backoff_step};
 
 use crate::schedule::protocol::{Key, KeySearch, NoRoom, Settled};
 
@@ -16,7 +15,7 @@ pub fn number(envelope: &Envelope) -> usize {
 }
 
 fn errors(envelope: &Envelope) -> u32 {
-    envelope.history.as_ref().map_or(0, |history| history.errors)
+    envelope.attempt_log.as_ref().map_or(0, |log| log.errors)
 }
 
 /// How many messages the retry queue and the dead letters take.
@@ -70,6 +69,14 @@ impl Nats {
 
     pub fn has_in_retry(&self, n: usize) -> bool {
         self.retry.values().any(|stored| number(&stored.envelope) == n)
+    }
+
+    pub fn has(&self, n: usize) -> bool {
+        self.has_in_retry(n) || self.messages(Queue::Queue).any(|stored| number(&stored.envelope) == n)
+    }
+
+    pub fn last(&self, now: Timestamp) -> Position {
+        Position { sequence: self.last_sequence, stored: now }
     }
 
     pub fn enqueue(&mut self, lane: Lane, envelope: Envelope, now: Timestamp) {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use waystation_queue::{History, Timestamp};
+use waystation_message::{AttemptLog, Timestamp};
 
 use super::destination::{Script, answer};
 use super::scenarios::{HOUR, SECOND, gaps, offline_world, post_many, world};
@@ -81,8 +81,8 @@ fn retries_that_the_first_release_left_waiting_join_the_backoff_by_their_number_
     for errors in [20, 5, 4, 3, 2, 1] {
         let mut envelope = world.accept(None, 1);
         let now = world.now;
-        envelope.history =
-            Some(History { attempts: errors, errors, first_error: now, last_attempt: now, ..History::default() });
+        envelope.attempt_log =
+            Some(AttemptLog { attempts: errors, errors, first_error: now, last_attempt: now, ..AttemptLog::default() });
         world.nats.store_retry(envelope, now);
     }
     let stored_at = world.now;

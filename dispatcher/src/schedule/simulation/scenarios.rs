@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use waystation_crds::resource::OfflineProbe;
-use waystation_queue::metrics::Dropped;
-use waystation_queue::{History, Queue, Timestamp};
+use waystation_message::{AttemptLog, Queue, Timestamp};
+use waystation_telemetry::metrics::Dropped;
 
 use super::destination::answer;
 use super::nats::Room;
@@ -57,7 +57,7 @@ fn a_rejected_message_is_retried_every_six_hours_for_seven_days() {
     world.run_for(HOUR * (7 * 24 - 1));
     assert_eq!((world.destination.requests.len(), world.nats.dead.len()), (28, 0));
     world.run_for(HOUR * 1000);
-    assert_eq!(world.nats.dead[&0].history.as_ref().unwrap().attempts, 29);
+    assert_eq!(world.nats.dead[&0].attempt_log.as_ref().unwrap().attempts, 29);
     assert_eq!(world.nats.stored(), (0, 0));
 }
 
@@ -90,12 +90,12 @@ fn a_retry_that_was_stored_by_a_wrong_clock_keeps_to_the_schedule_of_a_right_one
         let mut world = world(fixed_rules(), |_, _| Outcome::Error);
         let wrong_time = Timestamp(world.now.0.saturating_add_signed(error));
         let mut envelope = world.accept(None, 1);
-        envelope.history = Some(History {
+        envelope.attempt_log = Some(AttemptLog {
             attempts: 1,
             errors: 1,
             first_error: wrong_time,
             last_attempt: wrong_time,
-            ..History::default()
+            ..AttemptLog::default()
         });
         world.destination.posted[0].first_failure = Some(world.now);
         world.nats.store_retry(envelope, world.now);

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use waystation_crds::config::{Retries, Tuning};
-use waystation_queue::metrics::Dropped;
-use waystation_queue::{Cursor, DeadReason, Envelope, Lane, Message, MessageHandle, Pull, PullEnd, Queue, Timestamp};
+use waystation_jetstream::{Pull, PullEnd};
+use waystation_message::{AttemptLog, DeadReason, Envelope, Lane, Message, Queue, Timestamp};
+use waystation_queue::{Cursor, MessageHandle, PurgeEnd, StoredMessage};
+use waystation_telemetry::metrics::Dropped;
 
 use super::destination::{Destination, Posted, Script};
 use super::nats::{Nats, number};
 use crate::budget::Budget;
-use crate::schedule::protocol::{Action, Event, Id, Key, Outcome, Rules, Settled, Settlement};
+use crate::schedule::protocol::{Action, Event, Fate, Id, Item, Key, Outcome, Rules, Settled, Settlement};
 use crate::schedule::scheduler::{InFlight, Schedule};
 use crate::schedule::summary::Predecessor;
 
@@ -40,6 +42,11 @@ pub fn default_rules() -> Rules {
         retargeted: Timestamp(0),
         largest_message: 1000,
         most_blocked_keys: usize::MAX,
+        max_age: None,
+        batch: None,
+        addressed: None,
+        disabled: None,
+        disable_after: None,
     }
 }
 
@@ -80,6 +87,8 @@ pub struct World {
     pub checks_invariants: bool,
     /// The reason of each drop that the schedule has counted.
     pub counted_drops: Vec<Dropped>,
+    /// The messages that a purge has begun on.
+    purged: HashSet<MessageHandle>,
     is_closed: bool,
     consumers: [Consumer; 2],
     pending: BTreeMap<(Timestamp, u64), Pending>,
@@ -107,6 +116,7 @@ impl World {
             delays_refusals: false,
             checks_invariants: true,
             counted_drops: Vec::new(),
+            purged: HashSet::new(),
             is_closed: false,
             consumers: Default::default(),
             pending: BTreeMap::new(),
@@ -128,6 +138,17 @@ impl World {
         self.nats.enqueue(self.destination.posted[number(&envelope)].lane, envelope, self.now);
     }
 
+    /// Posts a message on which the filter fails: in ingest, or else not until delivery.
+    pub fn post_undecided(&mut self, key: Option<Key>, in_ingest: bool) {
+        let mut envelope = self.accept(key, 1);
+        envelope.attempt_log = in_ingest.then(|| AttemptLog::of_filter_failure("in ingest".into()));
+        let posted = &mut self.destination.posted[number(&envelope)];
+        posted.undecided = true;
+        // Such a message may be dropped at any time, and is never sent.
+        posted.finished = posted.lane == Lane::Once || !self.rules.keep_dead_letters;
+        self.nats.enqueue(posted.lane, envelope, self.now);
+    }
+
     /// Makes the next message, and leaves it to the caller to store.
     pub fn accept(&mut self, key: Option<Key>, size: usize) -> Envelope {
         let mut envelope = Envelope::new(&Message {
@@ -142,7 +163,7 @@ impl World {
         let lane = if self.rules.durable { Lane::Durable } else { Lane::Once };
         // As in routing, the two lanes never share a key.
         envelope.key = key.map(|key| key * 2 + lane as Key);
-        self.destination.posted.push(Posted::new(envelope.key, lane));
+        self.destination.posted.push(Posted::new(envelope.key, lane, self.now));
         envelope
     }
 
@@ -198,7 +219,10 @@ impl World {
         if self.schedule.configure(self.rules.clone(), self.now) == InFlight::Abandon {
             self.destination.requests_dropped();
             self.pending.retain(|_, pending| match pending {
-                Pending::Answer(Event::Attempted(id, _) | Event::Unwanted(id)) => !self.awaited.remove(id),
+                Pending::Answer(Event::Attempted(id, _) | Event::Withheld(id, _)) => !self.awaited.remove(id),
+                Pending::Answer(Event::BatchEnded(fates)) => {
+                    fates.iter().all(|(id, _)| self.awaited.remove(id)) == fates.is_empty()
+                }
                 _ => true,
             });
         }
@@ -210,6 +234,56 @@ impl World {
         if let Some(stored) = handle.and_then(|handle| self.nats.get(handle)) {
             self.tell(Event::Cancel(stored));
         }
+    }
+
+    /// Makes the `index`th rejected message due, if there is one.
+    pub fn retry_one(&mut self, index: usize) {
+        let is_rejected = |stored: &&waystation_queue::StoredMessage| {
+            stored.envelope.attempt_log.as_ref().is_some_and(|log| log.errors > 0)
+        };
+        let handle = self.nats.messages(Queue::Retry).filter(is_rejected).nth(index).map(|stored| stored.handle);
+        if let Some(stored) = handle.and_then(|handle| self.nats.get(handle)) {
+            self.schedule.retry_one(stored, self.now);
+        }
+    }
+
+    /// Begins to purge all that a queue holds now. [`Self::finish_purge`] must follow.
+    pub fn begin_purge(&mut self, queue: Queue) -> PurgeEnd {
+        let end = PurgeEnd([(queue, self.nats.last(self.now))].into());
+        self.schedule.begin_purge(end.clone());
+        for stored in self.nats.messages(queue) {
+            self.purged.insert(stored.handle);
+            self.destination.posted[number(&stored.envelope)].is_being_purged = true;
+        }
+        end
+    }
+
+    /// Drops the requests of the purge's messages.
+    pub fn abandon_purged(&mut self) {
+        for id in self.schedule.abandon_purged() {
+            self.destination.request_dropped(id);
+            self.awaited.remove(&id);
+            self.pending
+                .retain(|_, pending| !matches!(pending, Pending::Answer(Event::BatchEnded(fates)) if fates[0].0 == id));
+            self.pending.retain(|_, pending| !matches!(pending, Pending::Answer(Event::Attempted(other, _) | Event::Withheld(other, _)) if *other == id));
+        }
+    }
+
+    /// Deletes the purge's messages, and counts them.
+    pub fn finish_purge(&mut self, end: &PurgeEnd) {
+        let stored = end.0.keys().flat_map(|queue| self.nats.messages(*queue)).map(|stored| stored.handle);
+        let covered: Vec<MessageHandle> = stored.filter(|handle| end.covers(*handle)).collect();
+        for &handle in &covered {
+            let n = self.nats.remove(handle).unwrap();
+            self.destination.posted[n].finished |= !self.nats.has(n);
+            self.destination.posted[n].was_purged = true;
+            self.counted_drops.push(Dropped::Purged);
+        }
+        for posted in &mut self.destination.posted {
+            posted.is_being_purged = false;
+        }
+        self.schedule.end_purge();
+        self.scan();
     }
 
     pub fn scan(&mut self) {
@@ -255,8 +329,12 @@ impl World {
 
     fn tell(&mut self, event: Event) {
         match &event {
-            Event::Attempted(id, _) | Event::Unwanted(id) | Event::Reloaded(id, _) | Event::Settled(id, _) => {
+            Event::Attempted(id, _) | Event::Withheld(id, _) | Event::Reloaded(id, _) | Event::Settled(id, _) => {
                 self.awaited.remove(id);
+            }
+            Event::BatchEnded(fates) => {
+                self.awaited.retain(|awaited| fates.iter().all(|(id, _)| id != awaited));
+                self.destination.batch_answered(fates, &self.rules, self.now);
             }
             Event::StepRead(..) | Event::KeyRead(..) | Event::ReadAhead(_) => self.reads -= 1,
             _ => {}
@@ -269,7 +347,7 @@ impl World {
     }
 
     fn later(&mut self, pending: Pending) {
-        let is_request = matches!(pending, Pending::Answer(Event::Attempted(..)));
+        let is_request = matches!(pending, Pending::Answer(Event::Attempted(..) | Event::BatchEnded(_)));
         let is_slow = is_request && self.is_irregular && self.random.u8(..50) == 0;
         let mut delay = Duration::from_micros(self.random.u64(100..if is_slow { 500_000 } else { 3000 }));
         if let Pending::Answer(Event::Attempted(_, attempt)) = &pending
@@ -291,6 +369,12 @@ impl World {
             Some(next) => {
                 pull.messages -= 1;
                 pull.bytes -= next.envelope.size();
+                // A queue's only message may come before there is a consumer, which then starts from the first.
+                if consumer.cursor == Cursor::START && self.nats.stored().0 == 1 && self.random.u8(..4) == 0 {
+                    pull.messages = 0;
+                    self.tell(Event::Claimed(lane, StoredMessage { claim: None, ..next.clone() }));
+                    return true;
+                }
                 consumer.cursor = next.handle.cursor().after();
                 self.tell(Event::Claimed(lane, next.clone()));
                 return true;
@@ -304,7 +388,8 @@ impl World {
 
     fn perform(&mut self, action: Action) {
         match action {
-            Action::Send { id, envelope, .. } => self.send(id, number(&envelope)),
+            Action::Send(item) => self.send(&item),
+            Action::SendBatch { items, max_bytes } => self.send_batch(&items, max_bytes),
             Action::Pull(lane, pull) => self.start_pull(lane, pull),
             Action::Reload(id, handle) => {
                 self.awaits(id);
@@ -331,17 +416,42 @@ impl World {
         assert!(self.awaited.insert(id), "two actions are under way for one message");
     }
 
-    fn send(&mut self, id: Id, n: usize) {
+    /// Checks that a message may be sent now, and returns its number.
+    fn check_sent(&mut self, Item { id, envelope, .. }: &Item) -> usize {
         assert!(!self.rules.halted && !self.is_closed, "sent while suspended or closed");
-        self.awaits(id);
-        self.destination.posted[n].sent_from = self.schedule.parts().0.get(id).unwrap().handle.queue();
-        let event = if self.destination.posted[n].unwanted {
-            self.destination.posted[n].finished = true;
-            Event::Unwanted(id)
-        } else {
-            Event::Attempted(id, self.destination.receive(id, n, &self.rules, self.now))
+        assert!(self.rules.expiry(envelope.age_counts_from()).is_none_or(|at| self.now < at), "sent after its maxAge");
+        self.awaits(*id);
+        let handle = self.schedule.parts().0.get(*id).unwrap().handle;
+        assert!(!self.purged.contains(&handle), "sent a message that is being purged");
+        self.destination.posted[number(envelope)].sent_from = handle.queue();
+        number(envelope)
+    }
+
+    fn send(&mut self, item: &Item) {
+        let n = self.check_sent(item);
+        let event = match self.destination.posted[n].withhold() {
+            Some(why) => Event::Withheld(item.id, why),
+            None => Event::Attempted(item.id, self.destination.receive(item.id, n, &self.rules, self.now)),
         };
         self.later(Pending::Answer(event));
+    }
+
+    fn send_batch(&mut self, items: &[Item], max_bytes: usize) {
+        let rules = self.rules.batch.unwrap();
+        assert!(items.len() <= rules.max_messages && max_bytes <= rules.max_bytes, "a batch is too large");
+        // Memory is set aside for all but a batch of one.
+        if max_bytes > 0 {
+            let (claimed, memory) = self.schedule.parts();
+            assert!(memory.bytes_held(claimed, &self.rules) <= MEMORY, "a batch has no memory");
+        }
+        let mut numbers = Vec::from_iter(items.iter().map(|item| self.check_sent(item)));
+        // A template may make items too large to fit.
+        if self.is_irregular && self.random.u8(..10) == 0 {
+            numbers.truncate(self.random.usize(1..=numbers.len()));
+        }
+        let fates = self.destination.receive_batch(items[0].id, &numbers, &self.rules, self.now);
+        let fates = fates.into_iter().chain(std::iter::repeat_with(|| Fate::PutBack));
+        self.later(Pending::Answer(Event::BatchEnded(items.iter().map(|item| item.id).zip(fates).collect())));
     }
 
     fn start_pull(&mut self, lane: Lane, pull: Pull) {
@@ -388,6 +498,9 @@ impl World {
             assert!(posted.had_final_answer || tried_for >= self.rules.retries.error_giveup, "gave up early");
             assert!(!(copy.key.is_some() && self.rules.block_on_giveup), "gave up a key that blocks");
         }
+        if to == Queue::Dead && copy.dead_reason() == DeadReason::Expired {
+            assert!(self.rules.expiry(copy.age_counts_from()).unwrap() <= self.now, "expired early");
+        }
         let settled = self.nats.copy(original, to, copy, self.now, &mut self.random);
         posted.finished |= to == Queue::Dead && settled == Settled::Done;
         settled
@@ -395,7 +508,12 @@ impl World {
 
     fn remove(&mut self, handle: MessageHandle) {
         let Some(n) = self.nats.remove(handle) else { return };
-        let posted = &self.destination.posted[n];
+        let posted = &mut self.destination.posted[n];
+        // A purge may have taken, and counted, the copy of a move that was under way.
+        posted.finished |= posted.was_purged && !self.nats.has(n);
+        let may_be_dropped = posted.lane == Lane::Once || !self.rules.keep_dead_letters;
+        let has_expired = self.rules.expiry(posted.accepted).is_some_and(|at| at <= self.now);
+        posted.finished |= may_be_dropped && has_expired && !self.nats.has_in_retry(n);
         let is_discarded = posted.had_final_answer && !self.rules.keep_dead_letters;
         assert!(posted.finished || is_discarded || self.nats.has_in_retry(n), "{n} was lost");
     }

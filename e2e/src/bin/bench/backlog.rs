@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Instant;
 
 use serde_json::json;
-use waystation_e2e::{NatsOptions, PATIENCE, destination};
+use waystation_e2e::{PATIENCE, destination};
 
 use crate::nginx::Nginx;
 use crate::rig::{Cpu, Memory, POLL, Rig};
@@ -21,7 +21,7 @@ pub struct Drain {
 pub async fn measure(at_least: u64) -> Drain {
     let receiver = Nginx::receiver().await;
     let manifests = |suspend: bool| [destination("first", json!({"url": receiver.url(), "suspend": suspend}))];
-    let rig = Rig::start(NatsOptions::default(), &manifests(true)).await;
+    let rig = Rig::start(1, &manifests(true)).await;
     let queues = rig.queues(&["first"]).await;
     let messages = rig.fill(at_least).await;
 

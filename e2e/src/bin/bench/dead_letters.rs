@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use waystation_e2e::{NatsOptions, PATIENCE, Process, destination, eventually, waystation};
+use waystation_e2e::{PATIENCE, Process, destination, eventually, waystation};
 
 use crate::nginx::Nginx;
 use crate::rig::{MIB, POLL, Rig};
@@ -27,7 +27,7 @@ pub async fn measure(at_least: u64) -> DeadLetters {
         let url = format!("{}/{path}", receiver.url());
         [destination("first", json!({"url": url, "errorGiveup": 0, "storage": {"deadLetters": "4Gi"}}))]
     };
-    let rig = Rig::start(NatsOptions::default(), &manifests("reject")).await;
+    let rig = Rig::start(1, &manifests("reject")).await;
     let queues = rig.queues(&["first"]).await;
     let dead = [rig.stream("first", "dead").await];
     rig.fill(at_least).await;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use waystation_e2e::{Hub, Nats, PATIENCE, destination, elastic_settings, eventually_within};
+use waystation_e2e::{Hub, Nats, NatsOptions, PATIENCE, destination, elastic_settings, eventually_within};
 
 use crate::nginx::Nginx;
 use crate::rig::MIB;
@@ -32,7 +32,8 @@ pub async fn measure(seconds: u64) -> Elastic {
         let settings = json!({"storagePool": format!("{POOL_MIB}Mi"), "dispatcher": {"handlers": 64}});
         [elastic_settings(settings), destination("dead", json!({"url": receiver.url(), "suspend": suspend}))]
     };
-    let mut hub = Hub::builder().nats(Nats::cluster().await).separate(1, 1).start(&manifests(true)).await;
+    let nats = Nats::start_with(NatsOptions { nodes: 3, sync_always: true, ..NatsOptions::default() }).await;
+    let mut hub = Hub::builder().nats(nats).separate(1, 1).start(&manifests(true)).await;
     let used_at_first = hub.status().await["pool"]["usedBytes"].clone();
     let capacity = hub.destination("dead").await["queues"]["queue"]["capacityBytes"].as_f64().expect("a capacity");
     let jetstream = hub.jetstream().await;
@@ -47,7 +48,7 @@ pub async fn measure(seconds: u64) -> Elastic {
     let address = hub.sender().address();
     let answers = Wrk::start(address, Posts::SMALL, seconds * 2).finish().await;
     let grown_mib = mib("config", "max_bytes").await;
-    while Wrk::start(address, Posts { bytes: 64 << 10, keys: 0 }, 3).finish().await.accepted > 0 {}
+    while Wrk::start(address, Posts::of(64 << 10), 3).finish().await.accepted > 0 {}
     let backlog_mib = mib("state", "bytes").await;
 
     hub.write(&manifests(false)).await;

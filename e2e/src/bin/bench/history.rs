@@ -7,11 +7,9 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use serde_json::json;
 use uuid::Uuid;
-use waystation_e2e::{NatsOptions, PATIENCE, Process, destination, eventually, waystation};
-use waystation_queue::Timestamp;
-use waystation_queue::history::{
-    Arrival, Attempt, AttemptResult, Batch, Entry, Fact, HistoryStore, Placement, Routing, Step, StoryKey,
-};
+use waystation_e2e::{PATIENCE, Process, destination, eventually, noise, waystation};
+use waystation_history::{Arrival, Attempt, AttemptResult, Batch, Entry, Fact, HistoryStore, Placement, Routing, Step};
+use waystation_message::{StoryKey, Timestamp};
 
 use crate::nginx::Nginx;
 use crate::rig::{MIB, POLL, Rig};
@@ -91,12 +89,10 @@ impl Traffic {
 pub async fn searches(per_hour: u64) -> Searches {
     let history = json!({"size": "2Gi", "fields": {"order": {"json": "/order"}}});
     let receiver = Nginx::receiver().await;
-    let rig =
-        Rig::with_history(NatsOptions::default(), &[destination("first", json!({"url": receiver.url()}))], history)
-            .await;
+    let rig = Rig::with_history(1, &[destination("first", json!({"url": receiver.url()}))], history).await;
     let url = rig.hub.nats.as_ref().expect("the rig's NATS").url();
-    let options = waystation_queue::NatsOptions { url, prefix: "WS".into(), ..Default::default() };
-    let nats = waystation_queue::Nats::connect(&options, "bench").await;
+    let options = waystation_jetstream::NatsOptions { url, prefix: "WS".into(), ..Default::default() };
+    let nats = waystation_jetstream::Nats::connect(&options, "bench").await;
     let store = HistoryStore::new(&nats.expect("a connection"));
     eventually("history can be written", async || store.log.info().await).await;
     let traffic = Traffic { start: Timestamp(Timestamp::now().0 - HOURS * HOUR_MICROS), per_hour };
@@ -126,15 +122,14 @@ pub async fn searches(per_hour: u64) -> Searches {
     }
 }
 
-/// Posts messages that match nothing, mends the filter, and has them all sent while a sender goes on posting.
+/// Posts messages that match nothing, fixes the filter, and has them all sent while a sender goes on posting.
 pub async fn resend(at_least: u64) -> Resend {
     let receiver = Nginx::receiver().await;
     // The queue holds only a part of the messages, so a resend that filled it would have the sender refused.
     let spec =
         |wanted: &str| json!({"url": receiver.url(), "include": [{"cel": wanted}], "storage": {"queue": "128Mi"}});
     let history = json!({"size": "4Gi", "bodies": true});
-    let rig =
-        Rig::with_history(NatsOptions::default(), &[destination("first", spec("path == '/trial'"))], history).await;
+    let rig = Rig::with_history(1, &[destination("first", spec("path == '/trial'"))], history).await;
     let unmatched =
         async || rig.hub.ingests[0].metrics().await.count("ingest_messages_total", &[("result", "unmatched")]);
     let mut wrk = Wrk::start(rig.address(), Posts::SMALL, 60 + at_least / 1000);
@@ -144,7 +139,7 @@ pub async fn resend(at_least: u64) -> Resend {
     }
     wrk.interrupt().await;
     rig.rewrite(&[destination("first", spec("path != ''"))]).await;
-    eventually("the filter is mended", async || rig.hub.sender().post("trial").await.accepted()["destinations"] == 1)
+    eventually("the filter is fixed", async || rig.hub.sender().post("trial").await.accepted()["destinations"] == 1)
         .await;
     let count = unmatched().await;
 
@@ -157,7 +152,7 @@ pub async fn resend(at_least: u64) -> Resend {
     let mut resend = Process::spawn("resend", command);
     while resend.is_running() {
         assert!(start.elapsed() < PATIENCE + Duration::from_millis(count), "the resend did not end");
-        refused += u64::from(rig.hub.sender().post(Posts::SMALL.body()).await.status != 202);
+        refused += u64::from(rig.hub.sender().post(noise(Posts::SMALL.bytes)).await.status != 202);
         samples.push(resident());
         tokio::time::sleep(POLL).await;
     }

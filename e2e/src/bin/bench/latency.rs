@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde_json::json;
-use waystation_e2e::{NatsOptions, Receiver, Reply, Sender, destination, eventually};
+use waystation_e2e::{Receiver, Reply, Sender, destination, eventually};
 
+use crate::orders::orders;
 use crate::rig::{Cpu, Memory, Rig};
 use crate::statistics::percentile;
 use crate::wrk::{CONNECTIONS, Posts};
@@ -43,13 +44,13 @@ pub async fn measure(seconds: u64) -> Latency {
     })
     .await;
     receiver.stop_recording();
-    let nats = NatsOptions { nodes: 3, sync_always: true, ..NatsOptions::default() };
-    let rig = Rig::start(nats, &[destination("first", json!({"url": receiver.url()}))]).await;
+    let bodies = orders(Posts::SMALL.bytes);
+    let rig = Rig::start(3, &[destination("first", json!({"url": receiver.url()}))]).await;
 
     let before = Cpu::read(Some(&rig.hub), None, None);
     let start = Instant::now() + Duration::from_millis(100);
     let turns = |first| (first..count).step_by(CONNECTIONS as usize);
-    let connections = (0..CONNECTIONS as usize).map(|first| post(rig.hub.sender(), start, turns(first)));
+    let connections = (0..CONNECTIONS as usize).map(|first| post(rig.hub.sender(), &bodies, start, turns(first)));
     let mut posts: Vec<Post> = futures::future::join_all(connections).await.into_iter().flatten().collect();
     posts.retain(|post| post.number >= WARM_UP);
     let arrived = async || arrivals.lock().iter().copied().collect::<Option<Vec<Instant>>>();
@@ -69,18 +70,18 @@ pub async fn measure(seconds: u64) -> Latency {
 }
 
 /// Posts these messages on one connection, each at its time.
-async fn post(sender: &Sender, start: Instant, numbers: impl Iterator<Item = usize>) -> Vec<Post> {
-    let body = Posts::SMALL.body();
+async fn post(sender: &Sender, bodies: &[String], start: Instant, numbers: impl Iterator<Item = usize>) -> Vec<Post> {
     let mut connection = sender.connect().await;
     let mut posts: Vec<Post> = Vec::new();
     for number in numbers {
         let due = start + Duration::from_secs(1) * number as u32 / RATE as u32;
+        let body = &bodies[number % bodies.len()];
         let head =
             format!("POST / HTTP/1.1\r\nHost: hub\r\nX-Number: {number}\r\nContent-Length: {}\r\n\r\n", body.len());
         tokio::time::sleep_until(due.into()).await;
         // If a slow answer held this post back, that wait counts too.
         let began = if posts.last().is_some_and(|last| last.answered > due) { due } else { Instant::now() };
-        connection.write(head + &body).await;
+        connection.write(head + body).await;
         let status = connection.answer().await.map(|answer| answer.status);
         assert_eq!(status, Some(202), "the answer to message {number}");
         posts.push(Post { number, began, answered: Instant::now() });

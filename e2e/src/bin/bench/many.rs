@@ -1,17 +1,20 @@
-//! Many destinations at default sizes, on a real API server and on three NATS nodes with the chart's disk.
+//! Many destinations at default sizes, on a real API server. Each 1,000 of them have the chart's disk.
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use waystation_e2e::{
-    Hub, Kubernetes, Nats, NatsOptions, PATIENCE, Process, Receiver, destination, elastic_settings, eventually_within,
+    Hub, Kubernetes, Nats, NatsOptions, PATIENCE, Process, Receiver, Service, destination, elastic_settings,
+    eventually_within,
 };
 
 /// How long after the last message the hub counts as idle.
 const PAUSE: Duration = Duration::from_mins(2);
 /// What the chart's default volumes give the pool.
-const CHART_POOL: &str = "45Gi";
+const CHART_POOL_GIB: u64 = 45;
+/// The chart's limits for an operator, an ingest pod and a dispatcher.
+const CHART_MEMORY_MIB: [u64; 3] = [256, 512, 768];
 
 pub struct Many {
     pub destinations: u64,
@@ -28,6 +31,31 @@ pub struct Many {
     pub first_message: Duration,
     /// From the kill of a dispatcher until every destination has had a message that was posted after it.
     pub takeover: Duration,
+    /// Before that kill. Every pod's metrics have been scraped.
+    pub memory: PeakMemory,
+    /// The peak MiB of the dispatcher that is left, once it has delivered to every destination and been scraped.
+    pub survivor_mib: u64,
+}
+
+/// The most MiB that any operator, ingest pod and dispatcher has had resident.
+pub struct PeakMemory([u64; 3]);
+
+impl PeakMemory {
+    fn of(hub: &Hub) -> Self {
+        let most = |pods: &Vec<Service>| pods.iter().map(|pod| pod.peak_rss() >> 20).max().unwrap_or_default();
+        Self([&hub.operators, &hub.ingests, &hub.dispatchers].map(most))
+    }
+
+    pub fn fits(&self) -> bool {
+        self.0.iter().zip(CHART_MEMORY_MIB).all(|(peak, limit)| *peak <= limit)
+    }
+}
+
+impl fmt::Display for PeakMemory {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let [operator, ingest, dispatcher] = self.0;
+        write!(out, "operator {operator} MiB, ingest {ingest}, dispatcher {dispatcher}")
+    }
 }
 
 async fn timed(work: impl Future<Output = ()>) -> Duration {
@@ -75,13 +103,14 @@ async fn wait_for_all(kubernetes: &Kubernetes, namespace: &str, destinations: u6
     .await;
 }
 
-pub async fn measure(destinations: u64, idle_seconds: u64) -> Many {
+pub async fn measure(destinations: u64, nodes: usize, idle_seconds: u64) -> Many {
     let kubernetes = Kubernetes::shared().await;
     let receiver = Receiver::start().await;
     let namespace = kubernetes.namespace().await;
-    let options = NatsOptions { nodes: 3, sync_always: true, max_file_store: "45GB", ..NatsOptions::default() };
+    let options = NatsOptions { nodes, sync_always: true, max_file_store: "1TB", ..NatsOptions::default() };
     let nats = Nats::start_with(options).await;
-    let builder = Hub::builder().nats(nats).separate(2, 2).flags("operator", &["--storage-pool", CHART_POOL]);
+    let pool = format!("{}Gi", CHART_POOL_GIB * destinations.div_ceil(1000));
+    let builder = Hub::builder().nats(nats).separate(2, 2).flags("operator", &["--storage-pool", &pool]);
     let mut hub = builder.kubernetes(&kubernetes, &namespace).start(&[elastic_settings(json!({}))]).await;
     let manifest = |number: u64, version: u32| {
         let include = json!([{"cel": format!("path in ['/all', '/{number}']")}]);
@@ -114,7 +143,13 @@ pub async fn measure(destinations: u64, idle_seconds: u64) -> Many {
         kubernetes.kubectl(&["wait", "-n", &namespace, "--for=condition=Ready", "destination", "d-1"]).await.success();
     })
     .await;
+    for service in hub.services() {
+        service.metrics().await;
+    }
+    let memory = PeakMemory::of(&hub);
     hub.dispatchers[0].kill();
+    let takeover = timed(deliver(&hub, &receiver, "/all", destinations)).await;
+    hub.dispatchers[1].metrics().await;
     Many {
         destinations,
         ready,
@@ -125,14 +160,17 @@ pub async fn measure(destinations: u64, idle_seconds: u64) -> Many {
         edit,
         status,
         first_message,
-        takeover: timed(deliver(&hub, &receiver, "/all", destinations)).await,
+        memory,
+        survivor_mib: hub.dispatchers[1].peak_rss() >> 20,
+        takeover,
     }
 }
 
 impl fmt::Display for Many {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { destinations, ready, idle_parts, edit, status, first_message, takeover, .. } = self;
+        let Self { destinations, ready, idle_parts, edit, status, first_message, takeover, survivor_mib, .. } = self;
         write!(out, "{destinations} Ready in {ready:.1?}; idle % of a core: {idle_parts}; ")?;
-        write!(out, "edit {edit:.2?}, status {status:.2?}, first message {first_message:.2?}, takeover {takeover:.1?}")
+        write!(out, "edit {edit:.2?}, status {status:.2?}, first message {first_message:.2?}, ")?;
+        write!(out, "takeover {takeover:.1?}, after which the dispatcher has peaked at {survivor_mib} MiB")
     }
 }

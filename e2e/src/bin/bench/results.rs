@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 
-use crate::throughput::{Scenario, Throughput};
-use crate::{Arguments, Row, backlog, dead_letters, elastic, history, latency, many, readiness};
-use crate::{comparison, retries, throttled, throughput};
+use crate::arguments::{Arguments, Row};
+use crate::loads::LOADS;
+use crate::rate::Throughput;
+use crate::throughput::{self, Scenario};
+use crate::{backlog, dead_letters, disk, elastic, history, latency, many, readiness, retries, throttled};
 
 /// Which binary a measurement runs.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Release {
     This,
-    First,
+    Previous,
 }
 
 impl Release {
@@ -23,7 +25,7 @@ impl Release {
     pub fn label(self, scenario: Scenario) -> String {
         match self {
             Self::This => scenario.name().to_owned(),
-            Self::First => format!("{}: the first release", scenario.name()),
+            Self::Previous => format!("{}: the previous release", scenario.name()),
         }
     }
 }
@@ -40,6 +42,7 @@ pub struct Results {
     pub searches: Option<history::Searches>,
     pub resend: Option<history::Resend>,
     pub apply: Option<readiness::Apply>,
+    pub disk: Option<disk::Disk>,
     pub many: Option<many::Many>,
     pub elastic: Option<elastic::Elastic>,
     pub throttled: Vec<throttled::Throttled>,
@@ -47,16 +50,14 @@ pub struct Results {
 }
 
 /// Scenarios that are compared run next to each other.
-const SCENARIOS: [(Scenario, &[Row]); 15] = [
+const SCENARIOS: [(Scenario, &[Row]); 18] = [
     (Scenario::Retries, &[Row::Retries]),
     (Scenario::FanOut, &[Row::FanOut]),
-    (Scenario::Cluster, &[Row::Cluster]),
-    (Scenario::Synced, &[Row::Synced]),
-    (
-        Scenario::Nginx,
-        &[Row::Unsynced, Row::Synced, Row::Cluster, Row::FanOut, Row::Ordered, Row::Keyed, Row::Retries, Row::Filter],
-    ),
-    (Scenario::Unsynced, &[Row::Unsynced, Row::History]),
+    (Scenario::NginxMedium, &[Row::Medium]),
+    (Scenario::Medium, &[Row::Medium]),
+    (Scenario::OneNode, &[Row::OneNode]),
+    (Scenario::Nginx, &[Row::OneNode, Row::Cluster, Row::FanOut, Row::Ordered, Row::Keyed, Row::Retries, Row::Filter]),
+    (Scenario::Cluster, &[Row::Cluster, Row::History, Row::Bulk]),
     (Scenario::HistoryOff, &[Row::History]),
     (Scenario::HistoryBodies, &[Row::History]),
     (Scenario::Ordered, &[Row::Ordered]),
@@ -66,6 +67,8 @@ const SCENARIOS: [(Scenario, &[Row]); 15] = [
     (Scenario::BesideHanging, &[Row::Isolation]),
     (Scenario::NginxLarge, &[Row::Large]),
     (Scenario::Large, &[Row::Large]),
+    (Scenario::Batched, &[Row::Bulk]),
+    (Scenario::SplitAndBatched, &[Row::Bulk]),
 ];
 
 impl Results {
@@ -79,14 +82,14 @@ impl Results {
         let mut turns = Vec::new();
         for (scenario, _) in SCENARIOS.into_iter().filter(|(_, rows)| arguments.wants(rows)) {
             turns.push((scenario, Release::This));
-            if comparison::LOADS.iter().any(|load| load.scenario == scenario && arguments.wants(&[load.row])) {
-                turns.push((scenario, Release::First));
+            if LOADS.iter().any(|load| load.scenario == scenario && arguments.wants(&[load.row])) {
+                turns.push((scenario, Release::Previous));
             }
         }
         for round in 0..arguments.rounds {
             for &(scenario, release) in &turns {
                 let name = release.label(scenario);
-                let binary = (release == Release::First).then_some(arguments.first_release.as_path());
+                let binary = (release == Release::Previous).then_some(arguments.previous_release.as_path());
                 let measured = if scenario != Scenario::Retries {
                     attempt(&name, &mut self.failures, throughput::measure(scenario, arguments.seconds, binary)).await
                 } else if round < arguments.backlog_rounds {
@@ -103,7 +106,7 @@ impl Results {
     }
 
     pub async fn measure(&mut self, arguments: &Arguments) {
-        let Arguments { rounds, seconds, messages, backlog_rounds, destinations, idle_seconds, .. } = *arguments;
+        let Arguments { rounds, seconds, messages, backlog_rounds, destinations, nodes, idle_seconds, .. } = *arguments;
         self.measure_rates(arguments).await;
         let failures = &mut self.failures;
         for _ in 0..rounds {
@@ -127,7 +130,10 @@ impl Results {
             self.apply = attempt("apply", failures, readiness::apply(rounds)).await;
         }
         if arguments.wants(&[Row::Many]) {
-            self.many = attempt("many destinations", failures, many::measure(destinations, idle_seconds)).await;
+            self.many = attempt("many destinations", failures, many::measure(destinations, nodes, idle_seconds)).await;
+        }
+        if arguments.wants(&[Row::Disk]) {
+            self.disk = attempt("disk", failures, disk::measure(&arguments.previous_release)).await;
         }
         if arguments.wants(&[Row::Elastic]) {
             self.elastic = attempt("elastic queue", failures, elastic::measure(seconds)).await;

@@ -4,18 +4,18 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use waystation_e2e::{NatsOptions, destination};
+use waystation_e2e::destination;
 
 use crate::nginx::Nginx;
+use crate::rate::Throughput;
 use crate::rig::{Cpu, POLL, Rig};
-use crate::throughput::Throughput;
 
 /// Has the receiver reject this many messages, and then measures from `waystation retry` until all are delivered or
 /// `limit` has passed. The hub is this binary, or else the one under test.
 pub async fn measure(at_least: u64, limit: Duration, binary: Option<&Path>) -> Throughput {
     let receiver = Nginx::rejecting().await;
     let destinations = [destination("first", json!({"url": receiver.url(), "storage": {"retry": "4Gi"}}))];
-    let rig = Rig::launch(NatsOptions::default(), &destinations, json!({}), binary).await;
+    let rig = Rig::launch(1, &destinations, json!({}), binary).await;
     rig.fill(at_least).await;
     rig.drain(&[rig.stream("first", "queue").await]).await;
     // Retries are never packed, so each record is a message.

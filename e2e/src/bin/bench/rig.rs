@@ -33,17 +33,18 @@ pub struct Memory {
 pub struct Cpu(pub [f64; 6]);
 
 impl Rig {
-    pub async fn start(nats: NatsOptions, destinations: &[Value]) -> Self {
-        Self::with_history(nats, destinations, json!({})).await
+    pub async fn start(nodes: usize, destinations: &[Value]) -> Self {
+        Self::with_history(nodes, destinations, json!({})).await
     }
 
-    pub async fn with_history(nats: NatsOptions, destinations: &[Value], history: Value) -> Self {
-        Self::launch(nats, destinations, json!({"history": history}), None).await
+    pub async fn with_history(nodes: usize, destinations: &[Value], history: Value) -> Self {
+        Self::launch(nodes, destinations, json!({"history": history}), None).await
     }
 
-    /// Starts this binary, or else the one under test.
-    pub async fn launch(nats: NatsOptions, destinations: &[Value], settings: Value, binary: Option<&Path>) -> Self {
-        let nats = Nats::start_with(NatsOptions { max_file_store: "128GB", ..nats }).await;
+    /// Starts this binary, or else the one under test, on this many NATS nodes that sync.
+    pub async fn launch(nodes: usize, destinations: &[Value], settings: Value, binary: Option<&Path>) -> Self {
+        let options = NatsOptions { nodes, sync_always: true, max_file_store: "128GB", ..NatsOptions::default() };
+        let nats = Nats::start_with(options).await;
         let mut builder = Hub::builder().nats(nats).separate(1, 1);
         if let Some(binary) = binary {
             builder = builder.binary(binary.to_owned());
@@ -80,12 +81,17 @@ impl Rig {
 
     /// How many records these streams hold. A record in a queue can hold many messages.
     pub async fn length(&self, streams: &[String]) -> u64 {
-        let mut length = 0;
+        self.total(streams, "messages").await
+    }
+
+    /// The sum of one figure of these streams' states.
+    pub async fn total(&self, streams: &[String], figure: &str) -> u64 {
+        let mut total = 0;
         for stream in streams {
             let info = self.jetstream.api(&format!("STREAM.INFO.{stream}"), Value::Null).await;
-            length += info["state"]["messages"].as_u64().expect("a stream's length");
+            total += info["state"][figure].as_u64().expect("a stream's state");
         }
-        length
+        total
     }
 
     /// Posts until at least `count` messages have been accepted, and returns how many were.
@@ -99,7 +105,7 @@ impl Rig {
         self.accepted().await
     }
 
-    async fn accepted(&self) -> u64 {
+    pub async fn accepted(&self) -> u64 {
         self.hub.ingests[0].metrics().await.count("ingest_messages_total", &[("result", "accepted")])
     }
 

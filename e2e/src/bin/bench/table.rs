@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
+use crate::arguments::{Arguments, Row};
 use crate::backlog::Drain;
+use crate::figure::{Figure, grouped};
+use crate::loads::LOADS;
 use crate::results::{Release, Results};
 use crate::rig::{Cpu, Memory};
 use crate::statistics::{Ratio, median, percentile};
 use crate::throughput::Scenario;
-use crate::{Arguments, Row, comparison, history, storage_rows, throttled};
+use crate::{comparison, history, storage_rows, throttled};
 
 /// How much the operator may grow after the first tenth of a replay, for its memory to count as flat.
 const FLAT_MIB: f64 = 8.0;
 const UNDER_64: &str = "under 64 MiB each";
-
-/// A figure, and whether it meets the target if there is one. `None` if it could not be measured.
-pub type Figure = Option<(String, Option<bool>)>;
 
 pub fn render(arguments: &Arguments, results: &Results) -> String {
     let Arguments { rounds, seconds, .. } = arguments;
@@ -25,7 +25,7 @@ pub fn render(arguments: &Arguments, results: &Results) -> String {
     )];
     lines.extend(comparison::table(arguments, results));
     lines.push("\n| Measure | Target | Figure | Result |\n|---|---|---|---|".to_owned());
-    if comparison::LOADS.iter().any(|load| arguments.wants(&[load.row])) {
+    if LOADS.iter().any(|load| arguments.wants(&[load.row])) {
         lines.push(line("Peak memory under the loads above", UNDER_64, peak_at_full_rate(results)));
     }
     let all_rows = rows(arguments, results).into_iter().chain(storage_rows::rows(arguments, results));
@@ -58,8 +58,8 @@ fn rows(arguments: &Arguments, results: &Results) -> Vec<(Row, String, &'static 
     let small = grouped(arguments.messages.div_ceil(10) as f64);
     let rate = |scenario| results.rates(scenario, Release::This);
     let drain = |rounds: &[Drain]| Vec::from_iter(rounds.iter().map(|round| Some(round.rate)));
-    let reported = |row, scenario: Scenario, baseline| {
-        (row, scenario.name().to_owned(), "none; against nginx", share(&rate(scenario), &rate(baseline), None))
+    let reported = |row, scenario: Scenario| {
+        (row, scenario.name().to_owned(), "none; against nginx", share(&rate(scenario), &rate(scenario.nginx()), None))
     };
     let well_paced = "at least 60 a second, at under 1.5 requests each";
     let in_history = grouped((arguments.messages * history::HOURS) as f64);
@@ -95,15 +95,27 @@ fn rows(arguments: &Arguments, results: &Results) -> Vec<(Row, String, &'static 
             share(&rate(BesideHanging), &rate(BesideSuspended), Some(0.9)),
         ),
         (Row::Apply, "`kubectl apply` to `Ready`".into(), "under 2 s", apply(results)),
-        reported(Row::Filter, Filter, Nginx),
-        reported(Row::Large, Large, NginxLarge),
+        reported(Row::Filter, Filter),
+        reported(Row::Large, Large),
+        (
+            Row::Bulk,
+            Batched.name().into(),
+            "at least 1.4 times single messages",
+            share(&rate(Batched), &rate(Cluster), Some(1.4)),
+        ),
+        (
+            Row::Bulk,
+            SplitAndBatched.name().into(),
+            "at least 2.5 times single messages",
+            share(&rate(SplitAndBatched), &rate(Cluster), Some(2.5)),
+        ),
         (Row::DeadLetters, format!("The first page of {large} dead letters"), "under 1 s", first_page(results)),
         (Row::DeadLetters, "The operator's memory in `replay --all`".into(), "flat", replay(results)),
         (
             Row::History,
             "Default history against history off".into(),
             "at least 0.93",
-            share(&rate(Unsynced), &rate(HistoryOff), Some(0.93)),
+            share(&rate(Cluster), &rate(HistoryOff), Some(0.93)),
         ),
         (
             Row::History,
@@ -142,7 +154,7 @@ fn share(rates: &[Option<f64>], baseline: &[Option<f64>], at_least: Option<f64>)
 }
 
 fn peak_at_full_rate(results: &Results) -> Figure {
-    let loads = comparison::LOADS.iter().filter_map(|load| results.throughput.get(&(load.scenario, Release::This)));
+    let loads = LOADS.iter().filter_map(|load| results.throughput.get(&(load.scenario, Release::This)));
     peak(loads.flatten().flatten().filter_map(|round| round.memory))
 }
 
@@ -232,12 +244,4 @@ fn cost<T>(name: &str, rounds: &[T], read: impl Fn(&T) -> (f64, Cpu)) -> Option<
         time.filter(|time| *time > 0.0).map_or_else(String::new, |time| format!("{time:.1}"))
     });
     Some(format!("| {name} | {middle} ({least} to {most}) | {} |", times.collect::<Vec<_>>().join(" | ")))
-}
-
-/// A whole number with commas between the thousands.
-pub fn grouped(number: f64) -> String {
-    match number.round() as u64 {
-        small @ ..1000 => small.to_string(),
-        large => format!("{},{:03}", grouped((large / 1000) as f64), large % 1000),
-    }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Instant;
 
 use serde_json::json;
-use waystation_e2e::{NatsOptions, Receiver, Reply};
+use waystation_e2e::{Receiver, Reply};
 
 use crate::rig::Rig;
 
@@ -35,7 +35,7 @@ pub async fn measure(seconds: u64) -> Throttled {
         let spec = json!({"suspend": suspend});
         [bare.destination("bare", spec.clone()), pausing.destination("pausing", spec)]
     };
-    let rig = Rig::start(NatsOptions::default(), &manifests(true)).await;
+    let rig = Rig::start(1, &manifests(true)).await;
     let messages = (seconds * MESSAGES_PER_SECOND) as usize;
     rig.hub.sender().post_many(messages, |number| number.to_string()).await;
 

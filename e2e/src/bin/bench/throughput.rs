@@ -1,15 +1,17 @@
 //! Messages delivered a second, from the start of wrk's load to the end of the drain.
 
-use std::fmt;
 use std::path::Path;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use waystation_e2e::{NatsOptions, Receiver, destination, merge};
+use waystation_e2e::{Receiver, destination, merge};
 
+use crate::bulk::{self, Packing};
 use crate::nginx::Nginx;
-use crate::rig::{Cpu, Memory, Rig};
-use crate::wrk::{Answers, CONNECTIONS, KEY_HEADER, Posts, Wrk};
+use crate::orders::orders;
+use crate::rate::Throughput;
+use crate::rig::{Cpu, Rig};
+use crate::wrk::{Answers, CONNECTIONS, KEY_HEADER, Keys, Posts, Wrk};
 
 /// Uncounted messages that open the connections, and fill the handlers of destinations that hang.
 const WARM_UP: usize = 700;
@@ -17,9 +19,10 @@ const WARM_UP: usize = 700;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scenario {
     Nginx,
-    Unsynced,
-    Synced,
+    OneNode,
     Cluster,
+    NginxMedium,
+    Medium,
     FanOut,
     Ordered,
     Keyed,
@@ -32,24 +35,20 @@ pub enum Scenario {
     Filter,
     NginxLarge,
     Large,
-}
-
-pub struct Throughput {
-    pub rate: f64,
-    /// For each message, however many copies it has.
-    pub cpu: Cpu,
-    pub memory: Option<Memory>,
-    pub refused: u64,
+    /// This and the next have a measurement of their own, in [`crate::bulk`].
+    Batched,
+    SplitAndBatched,
 }
 
 impl Scenario {
     pub fn name(self) -> &'static str {
         match self {
             Self::Nginx => "nginx",
-            Self::Unsynced => "One node, not synced",
-            Self::Synced => "One node, synced",
-            Self::Cluster => "Three nodes, synced",
-            Self::FanOut => "Three nodes, synced, three destinations",
+            Self::OneNode => "One node",
+            Self::Cluster => "Three nodes",
+            Self::NginxMedium => "nginx, 10 KiB bodies",
+            Self::Medium => "10 KiB bodies",
+            Self::FanOut => "Three destinations",
             Self::Keyed => "An idempotency key on each",
             Self::Retries => "Retries that come due at once",
             Self::HistoryOff => "History off",
@@ -60,21 +59,28 @@ impl Scenario {
             Self::Filter => "A CEL filter on the body",
             Self::NginxLarge => "nginx, 64 KiB bodies",
             Self::Large => "64 KiB bodies",
+            Self::Batched => "Batches of 100 out",
+            Self::SplitAndBatched => "Arrays of 100 in, and batches out",
         }
     }
 
     fn posts(self) -> Posts {
         match self {
-            Self::Ordered => Posts { keys: 100, ..Posts::SMALL },
-            Self::NginxLarge | Self::Large => Posts { bytes: 64 * 1024, ..Posts::SMALL },
+            Self::Ordered => Posts { keys: Keys::Ordering, ..Posts::SMALL },
+            Self::Keyed => Posts { keys: Keys::Idempotency, ..Posts::SMALL },
+            Self::NginxMedium | Self::Medium => Posts::of(10 << 10),
+            Self::NginxLarge | Self::Large => Posts::of(64 << 10),
             _ => Posts::SMALL,
         }
     }
 
-    fn nats(self) -> NatsOptions {
-        let nodes = if matches!(self, Self::Cluster | Self::FanOut) { 3 } else { 1 };
-        let sync_always = matches!(self, Self::Synced | Self::Cluster | Self::FanOut);
-        NatsOptions { nodes, sync_always, ..NatsOptions::default() }
+    /// The same posts through nginx.
+    pub fn nginx(self) -> Self {
+        match self {
+            Self::Medium => Self::NginxMedium,
+            Self::Large => Self::NginxLarge,
+            _ => Self::Nginx,
+        }
     }
 
     fn settings(self) -> Value {
@@ -109,7 +115,11 @@ impl Scenario {
 pub async fn measure(scenario: Scenario, seconds: u64, binary: Option<&Path>) -> Throughput {
     let receiver = Nginx::receiver().await;
     match scenario {
-        Scenario::Nginx | Scenario::NginxLarge => through_nginx(scenario, seconds, &receiver).await,
+        Scenario::Nginx | Scenario::NginxMedium | Scenario::NginxLarge => {
+            through_nginx(scenario, seconds, &receiver).await
+        }
+        Scenario::Batched => bulk::measure(Packing::Out, seconds, &receiver).await,
+        Scenario::SplitAndBatched => bulk::measure(Packing::InAndOut, seconds, &receiver).await,
         _ => through_the_hub(scenario, seconds, binary, &receiver).await,
     }
 }
@@ -129,18 +139,19 @@ async fn through_the_hub(scenario: Scenario, seconds: u64, binary: Option<&Path>
     hanging.hang();
     hanging.stop_recording();
     let destinations = scenario.destinations(&receiver.url(), &hanging.url());
-    let rig = Rig::launch(scenario.nats(), &destinations, scenario.settings(), binary).await;
+    let nodes = if scenario == Scenario::OneNode { 1 } else { 3 };
+    let rig = Rig::launch(nodes, &destinations, scenario.settings(), binary).await;
     let queues = rig.queues(scenario.healthy()).await;
-    let body = Posts::SMALL.body();
-    rig.hub.sender().post_many(WARM_UP, |_| body.clone()).await;
+    let bodies = orders(Posts::SMALL.bytes);
+    rig.hub.sender().post_many(WARM_UP, |number| bodies[number].clone()).await;
     rig.drain(&queues).await;
     let warm_up = receiver.requests().await;
 
     let cpu = || Cpu::read(Some(&rig.hub), None, Some(&receiver.process));
     let before = cpu();
+    let wrk = Wrk::start(rig.address(), scenario.posts(), seconds);
     let start = Instant::now();
-    let start_wrk = if scenario == Scenario::Keyed { Wrk::with_idempotency_keys } else { Wrk::start };
-    let answers = start_wrk(rig.address(), scenario.posts(), seconds).finish().await;
+    let answers = wrk.finish().await;
     rig.drain(&queues).await;
     let took = start.elapsed().as_secs_f64();
 
@@ -156,11 +167,4 @@ fn delivered(answers: &Answers, received: u64) -> f64 {
     let Answers { accepted, refused, .. } = *answers;
     assert!(accepted > 0 && received >= accepted, "{accepted} accepted, {refused} refused and {received} received");
     received.min(accepted + CONNECTIONS) as f64
-}
-
-impl fmt::Display for Throughput {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{:.0} a second, {} refused; µs a message: {}", self.rate, self.refused, self.cpu)?;
-        self.memory.map_or(Ok(()), |memory| write!(out, "; {memory}"))
-    }
 }

@@ -7,71 +7,64 @@ use std::time::Duration;
 use tempfile::NamedTempFile;
 use waystation_e2e::{Process, Signal, tool};
 
+use crate::orders::orders;
+
 pub const CONNECTIONS: u64 = 128;
 pub const KEY_HEADER: &str = "X-Key";
 
+/// What is posted.
 #[derive(Clone, Copy)]
 pub struct Posts {
     pub bytes: usize,
-    /// Ordering keys, used in turn.
-    pub keys: usize,
+    pub keys: Keys,
+}
+
+/// The keys that the posts have in a header.
+#[derive(Clone, Copy)]
+pub enum Keys {
+    None,
+    /// One of 100 ordering keys, in turn.
+    Ordering,
+    /// A new idempotency key on each.
+    Idempotency,
 }
 
 impl Posts {
-    pub const SMALL: Self = Self { bytes: 1024, keys: 0 };
+    pub const SMALL: Self = Self::of(1024);
 
-    /// An object of exactly [`Self::bytes`], with fields for a parser to get through.
-    pub fn body(self) -> String {
-        let mut body = r#"{"kind":"order","items":["#.to_owned();
-        for item in 0..(self.bytes / 50) {
-            body += &format!(r#"{{"sku":"item-{item:05}","count":3,"price":12.5}},"#);
-        }
-        body += r#"null],"note":""#;
-        format!("{body}{}\"}}", "x".repeat(self.bytes - body.len() - 2))
-    }
-
-    fn script(self) -> String {
-        let mut script = format!(
-            r#"wrk.method = "POST"
-            wrk.headers["Content-Type"] = "application/json"
-            wrk.body = [==[{}]==]
-            function done(summary)
-                io.write(string.format("answers %d %d %d\n", summary.requests, summary.errors.status, summary.duration))
-            end
-            "#,
-            self.body()
-        );
-        if self.keys > 0 {
-            script += &format!(
-                r#"local posts, turn = {{}}, 0
-                function init()
-                    for key = 1, {} do
-                        wrk.headers["{KEY_HEADER}"] = "key-" .. key
-                        posts[key] = wrk.format()
-                    end
-                end
-                function request()
-                    turn = turn % #posts + 1
-                    return posts[turn]
-                end"#,
-                self.keys
-            );
-        }
-        script
+    pub const fn of(bytes: usize) -> Self {
+        Self { bytes, keys: Keys::None }
     }
 }
 
-/// Gives each post an idempotency key of its own. The request is formatted once, to keep wrk's share of the CPU small.
-const NEW_KEY_FOR_EACH: &str = r#"
-    local before, after, number = "", "", 0
-    function init()
-        wrk.headers["Idempotency-Key"] = "@"
-        before, after = wrk.format():match("^(.-)@(.*)$")
-    end
-    function request()
-        number = number + 1
-        return before .. number .. after
-    end"#;
+/// Posts the bodies in turn. Each request is formatted once, to keep wrk's share of the CPU small.
+fn script(bodies: &[String], keys: Keys) -> String {
+    let bodies = Vec::from_iter(bodies.iter().map(|body| format!("[==[{body}]==]"))).join(",");
+    let (header, request) = match keys {
+        Keys::None => (String::new(), "post"),
+        Keys::Ordering => (format!(r#"wrk.headers["{KEY_HEADER}"] = "key-" .. number % 100"#), "post"),
+        Keys::Idempotency => (String::new(), r#"line .. "Idempotency-Key: " .. sent .. post:sub(#line - 1)"#),
+    };
+    format!(
+        r#"wrk.method = "POST"
+        wrk.headers["Content-Type"] = "application/json"
+        local posts, sent, line = {{{bodies}}}, 0, "POST / HTTP/1.1\r\n"
+        function init()
+            for number, body in ipairs(posts) do
+                {header}
+                posts[number] = wrk.format(nil, nil, nil, body)
+            end
+        end
+        function request()
+            sent = sent + 1
+            local post = posts[sent % #posts + 1]
+            return {request}
+        end
+        function done(summary)
+            io.write(string.format("answers %d %d %d\n", summary.requests, summary.errors.status, summary.duration))
+        end"#
+    )
+}
 
 /// When wrk stops, up to [`CONNECTIONS`] more posts are under way, which it counts as neither.
 pub struct Answers {
@@ -88,19 +81,19 @@ pub struct Wrk {
 
 impl Wrk {
     pub fn start(target: SocketAddr, posts: Posts, seconds: u64) -> Self {
-        Self::with_script(target, &posts.script(), seconds)
+        Self::with_script(target, &script(&orders(posts.bytes), posts.keys), CONNECTIONS, seconds)
     }
 
-    /// Like [`Self::start`], with a new idempotency key in place of any ordering key.
-    pub fn with_idempotency_keys(target: SocketAddr, posts: Posts, seconds: u64) -> Self {
-        Self::with_script(target, &(posts.script() + NEW_KEY_FOR_EACH), seconds)
+    /// Posts these bodies in turn.
+    pub fn in_turn(target: SocketAddr, bodies: &[String], connections: u64, seconds: u64) -> Self {
+        Self::with_script(target, &script(bodies, Keys::None), connections, seconds)
     }
 
-    fn with_script(target: SocketAddr, text: &str, seconds: u64) -> Self {
+    fn with_script(target: SocketAddr, text: &str, connections: u64, seconds: u64) -> Self {
         let script = NamedTempFile::new().expect("a temporary file");
         std::fs::write(&script, text).expect("the script is written");
         let mut command = Command::new(tool("wrk"));
-        command.args(["-t1", &format!("-c{CONNECTIONS}"), &format!("-d{seconds}s"), "--timeout=30s", "-s"]);
+        command.args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s"), "--timeout=30s", "-s"]);
         command.arg(script.path()).arg(format!("http://{target}/"));
         Self { process: Process::spawn("wrk", command), seconds, _script: script }
     }
@@ -129,19 +122,5 @@ impl Wrk {
         });
         let [all, refused, micros] = counts.unwrap_or_else(|| panic!("wrk printed no counts: {log}"));
         Answers { accepted: all - refused, refused, took: Duration::from_micros(micros) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_body_is_json_of_exactly_the_size_asked_for() {
-        for bytes in [1024, 65_536] {
-            let body = Posts { bytes, keys: 0 }.body();
-            assert_eq!(body.len(), bytes);
-            assert_eq!(serde_json::from_str::<serde_json::Value>(&body).unwrap()["kind"], "order");
-        }
     }
 }

@@ -91,7 +91,19 @@ impl Differences {
             let successes = count(&end.metrics, "delivery_attempts_total", &[label, ("result", "success")]);
             let taken = end.requests[index][Outcome::Success as usize];
             self.within(&format!("{id}'s successes"), successes, 0..=taken);
-            for name in ["dropped_messages_total", "deliveries_in_flight", "blocked_keys"] {
+            let dropped = |reason| count(&end.metrics, "dropped_messages_total", &[label, ("reason", reason)]);
+            let may_be_dropped = match destination {
+                Destination::Purged => dropped("purged").cast_unsigned(),
+                // It misses messages from when it is applied again until it has queues. The ledger checks all later ones.
+                Destination::Recreated => dropped("no_queue").cast_unsigned(),
+                _ => 0,
+            };
+            self.equal(
+                &format!("{id}'s drops"),
+                count(&end.metrics, "dropped_messages_total", &[label]),
+                may_be_dropped,
+            );
+            for name in ["deliveries_in_flight", "blocked_keys"] {
                 self.equal(&format!("{id}'s {name}"), count(&end.metrics, name, &[label]), 0);
             }
             self.equal(&format!("{id}'s destination_online"), count(&end.metrics, "destination_online", &[label]), 1);

@@ -5,13 +5,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use waystation_e2e::http_client;
 
-use crate::destination::Destination;
+use crate::destination::{AUDIENCE_HEADER, Destination, NUMBER_FIELD};
 use crate::ledger::{HistoryAudit, Told};
 use crate::recovery::patiently;
 use crate::stage::Stage;
-
-/// The name under which history keeps a message's number.
-pub const NUMBER_FIELD: &str = "number";
 
 /// The hub needs this long to be sure that a copy has left an empty queue.
 const SETTLING: Duration = Duration::from_secs(6);
@@ -29,7 +26,9 @@ async fn read(stage: &Stage) -> Result<Vec<Told>, String> {
     let client = http_client();
     let url = format!("{}/v1/history/search", stage.hub.operators[0].admin_url());
     // A filter makes the hub read each body, so every message that is listed is one that it could resend.
-    let mut request = json!({"select": {"cel": "path != ''"}, "limit": 1000, "oldestFirst": true});
+    // This one leaves out the hub's own events.
+    let posted = format!("'{AUDIENCE_HEADER}' in headers");
+    let mut request = json!({"select": {"cel": posted}, "limit": 1000, "oldestFirst": true});
     let mut told = Vec::new();
     loop {
         let mut page: Value = patiently(async || {

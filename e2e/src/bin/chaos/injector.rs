@@ -11,7 +11,7 @@ use crate::plan::Fault;
 use crate::stage::Stage;
 
 const TICK: Duration = Duration::from_millis(100);
-/// How long a step of a fault may take. It can need a new leading operator, and then NATS, while other faults go on.
+/// How long a step of a fault may take after the latest fault began. Each new one can take away what the step needs.
 const STEP_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Injector<'a> {
@@ -19,6 +19,8 @@ pub struct Injector<'a> {
     load: &'a Load,
     active: Vec<Active>,
     injected: Injected,
+    /// When the latest fault began.
+    latest_fault: Duration,
 }
 
 #[derive(Default)]
@@ -38,7 +40,7 @@ struct Active {
 
 impl<'a> Injector<'a> {
     pub fn new(stage: &'a mut Stage, load: &'a Load) -> Self {
-        Self { stage, load, active: Vec::new(), injected: Injected::default() }
+        Self { stage, load, active: Vec::new(), injected: Injected::default(), latest_fault: Duration::ZERO }
     }
 
     pub async fn run(mut self, mut plan: Vec<Fault>) -> Injected {
@@ -80,6 +82,7 @@ impl<'a> Injector<'a> {
         self.stage.note(format_args!("{kind}{nodes}, for {:.1?} ({accepted} accepted)", active.lasts));
         let (subject, harm) = kind.class();
         *self.injected.counts.entry(subject).or_default().entry(harm).or_default() += 1;
+        self.latest_fault = active.began;
         self.active.push(active);
     }
 
@@ -93,7 +96,7 @@ impl<'a> Injector<'a> {
                 return false;
             }
             if let Some(awaited) = awaited {
-                if now < active.began + STEP_TIMEOUT {
+                if now < self.latest_fault + STEP_TIMEOUT {
                     return false;
                 }
                 self.complain(format!("`{kind}`: waited {STEP_TIMEOUT:?} in vain for {awaited}"));
@@ -104,7 +107,7 @@ impl<'a> Injector<'a> {
         };
         let now = self.stage.clock();
         if !active.injection.has_healed(self.stage, self.load).await {
-            if now < lifted + STEP_TIMEOUT {
+            if now < lifted.max(self.latest_fault) + STEP_TIMEOUT {
                 return false;
             }
             self.complain(format!("`{kind}`: its subject was not healthy {STEP_TIMEOUT:?} later"));

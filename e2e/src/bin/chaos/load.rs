@@ -14,7 +14,7 @@ use waystation_e2e::{PATIENCE, Sender};
 use crate::destination::{AUDIENCE_HEADER, Audience, Destination, KEY_HEADER, NUMBER_HEADER, REVISION_HEADER};
 use crate::ledger::Ledger;
 use crate::plan::INGESTS;
-use crate::senders::{self, PARTNER};
+use crate::senders::{self, LOGS, PARTNER};
 use crate::stage::Stage;
 
 pub const SENDERS: usize = 128;
@@ -27,6 +27,8 @@ const TIMEOUT: Duration = Duration::from_secs(6);
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(200);
 /// How many messages one resend names.
 const RESENT_AT_ONCE: usize = 50;
+/// How many messages a request has if its sender splits.
+const LINES: usize = 3;
 
 pub const ACCEPTED: &str = "accepted";
 pub const QUEUE_FULL: &str = "503 for a full queue";
@@ -44,13 +46,17 @@ pub struct Load {
     pub ready_revision: Cell<u32>,
     /// Since when the recreated destination has been ready, by the ledger's clock. `None` while it is away.
     pub recreated_since: Cell<Option<Duration>>,
+    /// Each sender posts again as soon as it has an answer.
+    pub is_unpaced: Cell<bool>,
 }
 
-/// A message that a sender is trying to have accepted.
+/// A request that a sender is trying to have accepted.
 #[derive(Clone, Copy)]
 struct Message {
     key: usize,
     number: usize,
+    /// How many messages the request has. Their numbers follow each other.
+    items: usize,
     audience: Audience,
     first_sent: Duration,
     /// Whether the sender repeats it, under an idempotency key, until it is accepted.
@@ -76,6 +82,7 @@ impl Load {
             latest: RefCell::default(),
             ready_revision: Cell::new(0),
             recreated_since: Cell::new(Some(Duration::ZERO)),
+            is_unpaced: Cell::new(false),
         }
     }
 
@@ -116,8 +123,9 @@ impl Load {
             let began = Instant::now();
             let audience = audience(key, &mut random);
             let now = self.ledger.lock().clock();
-            let number = self.ledger.lock().sent(key, audience, now);
-            let message = Message { key, number, audience, first_sent: now, is_repeated: key.is_multiple_of(2) };
+            let items = if senders::of_key(key) == LOGS { LINES } else { 1 };
+            let number = Vec::from_iter((0..items).map(|_| self.ledger.lock().sent(key, audience, now)))[0];
+            let message = Message { key, number, items, audience, first_sent: now, is_repeated: key.is_multiple_of(2) };
             // A key's order must also hold from one ingest to the other.
             ingest = (ingest + usize::from(random.u8(..50) == 0)) % INGESTS;
             loop {
@@ -130,15 +138,19 @@ impl Load {
                 if !message.is_repeated || !wanted() {
                     break;
                 }
-                self.ledger.lock().resent(number);
+                (number..number + items).for_each(|number| self.ledger.lock().resent(number));
             }
-            next = due.max(began + period / CATCH_UP);
+            if self.is_unpaced.get() {
+                due = Instant::now();
+            }
+            next = if self.is_unpaced.get() { due } else { due.max(began + period / CATCH_UP) };
         }
     }
 
     /// Posts once, and returns whether the message was accepted.
     async fn post(&self, ingest: usize, message: Message) -> bool {
-        let number = message.number;
+        let Message { number, items, .. } = message;
+        let numbers = number..number + items;
         let (sender, tally) = &self.ingests[ingest];
         let key = message.key.to_string();
         let name = number.to_string();
@@ -148,12 +160,12 @@ impl Load {
         let mut headers = vec![
             ("authorization", &*authorization),
             (KEY_HEADER, &*key),
-            (NUMBER_HEADER, &*name),
             (AUDIENCE_HEADER, &*audience),
             (REVISION_HEADER, &*revision),
         ];
         headers.extend(message.is_repeated.then_some(("idempotency-key", &*name)));
-        let body = self.ledger.lock().body(number);
+        headers.extend((items == 1).then_some((NUMBER_HEADER, &*name)));
+        let body = Vec::from_iter(numbers.clone().map(|number| self.ledger.lock().body(number))).join(&b'\n');
 
         let start = tally.get().start;
         let answer = timeout(TIMEOUT, sender.request(http::Method::POST, "/", &headers, body)).await;
@@ -163,9 +175,10 @@ impl Load {
 
         let mut seen = tally.get();
         match status {
-            Some(202) if seen.start == start => seen.accepted += 1,
-            Some(202) | None => seen.unknown += 1,
-            Some(_) => {}
+            Some(202) if seen.start == start => seen.accepted += items as u64,
+            Some(202) | None => seen.unknown += items as u64,
+            // Some of a refused request's items may have been stored.
+            Some(_) => seen.unknown += items as u64 - 1,
         }
         tally.set(seen);
         let class = match status {
@@ -175,17 +188,18 @@ impl Load {
             Some(other) => format!("status {other}"),
             None => UNANSWERED.to_owned(),
         };
-        *self.answers.borrow_mut().entry(class).or_default() += 1;
+        *self.answers.borrow_mut().entry(class).or_default() += items as u64;
         if status == Some(202) {
             let id = json["id"].as_str().unwrap_or_default();
             self.ledger.lock().accepted(number, id);
+            numbers.clone().for_each(|number| self.ledger.lock().accepted_with_others(number));
             if json["held"] != true && !self.ledger.lock().was_posted_again(number) {
                 self.remember(number, id);
             }
             // A held message is routed later, when the recreated destination may be away.
             let was_present = self.recreated_since.get().is_some_and(|since| since <= message.first_sent);
             if !was_present || json["held"] == true {
-                self.ledger.lock().excuse(number, Destination::Recreated);
+                numbers.for_each(|number| self.ledger.lock().excuse(number, Destination::Recreated));
             }
         }
         status == Some(202)
@@ -233,6 +247,10 @@ fn audience(key: usize, random: &mut Rng) -> Audience {
         (Destination::Cramped, cramped),
         (Destination::Edited, 10),
         (Destination::Recreated, 5),
+        (Destination::Purged, 10),
+        (Destination::Batched, if senders::of_key(key) == LOGS { 100 } else { 10 }),
+        (Destination::OrderedBatched, if senders::of_key(key) == LOGS { 50 } else { 5 }),
+        (Destination::Expiring, 1),
         (Destination::Tenant, tenant),
     ];
     Audience::with(percentages.into_iter().filter(|(_, share)| random.u8(..100) < *share).map(|(chosen, _)| chosen))

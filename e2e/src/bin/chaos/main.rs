@@ -109,6 +109,7 @@ async fn run(stage: &mut Stage, plan: Vec<Fault>, arguments: &Arguments) -> Repo
     recovery_problems.extend(recovery::panics(stage));
 
     let history = history::check(stage).await;
+    stage.ledger.lock().counted_as_purged(faults::logged_as_purged(stage));
     let took = stage.clock();
     Report {
         seed,

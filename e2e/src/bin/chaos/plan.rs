@@ -31,6 +31,8 @@ pub enum Kind {
     Blackout,
     /// `waystation resend` queues the latest messages again for the healthy destination.
     Resend,
+    /// A command is killed as soon as its action has begun.
+    CallerLeaves(Action),
     /// The cramped destination is offline until ingest has refused a message for its full queue.
     FillQueue,
     /// The same while its queue is elastic and the pool has nothing free.
@@ -42,6 +44,14 @@ pub enum Kind {
     /// `kubectl replace` on every resource, again and again, with the API server far from the operators.
     Replace,
     Edit(Edit),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    /// The purged destination's backlog is purged.
+    Purge,
+    /// The rejecting destination's dead letters are replayed, to be rejected again.
+    Replay,
 }
 
 /// Who takes part in a change of size.
@@ -78,6 +88,7 @@ pub enum Harm {
     Restart,
     CutLinks,
     StallLinks,
+    DelayLinks,
 }
 
 /// A Raft group of NATS.
@@ -102,6 +113,8 @@ pub enum Edit {
     Recreate,
     /// The cramped queue has no size of its own. It is a part of [`Kind::FillPool`] and [`Kind::Resize`].
     Unsize,
+    /// Some senders' messages go to many more destinations, and no sender keeps to its pace.
+    Crowd,
 }
 
 impl Kind {
@@ -124,14 +137,15 @@ impl Kind {
             // A takeover needs a standby that is well.
             (Self::ApiLink(_), Self::ApiLink(_) | Self::Replace | Self::Service(Role::Operator, ..)) => true,
             // Replacing strips the finalizer. A Destination that is deleted just then leaves its queues behind.
-            (Self::Replace, Self::Edit(Edit::AddDestination | Edit::Recreate)) => true,
+            (Self::Replace, Self::Edit(Edit::AddDestination | Edit::Recreate | Edit::Crowd)) => true,
             (Self::FillPool | Self::Resize(..), Self::FillQueue | Self::FillPool | Self::Resize(..)) => true,
             // No size changes while NATS is down, so there would be no update to catch.
             (Self::Resize(..), Self::Quorum(..) | Self::Blackout) => true,
             // A full pool has no room for a new destination.
-            (Self::FillPool, Self::Edit(Edit::AddDestination | Edit::Recreate)) => true,
+            (Self::FillPool, Self::Edit(Edit::AddDestination | Edit::Recreate | Edit::Crowd)) => true,
             (Self::Resize(Resizer::Operator, _), Self::ApiLink(_) | Self::Service(Role::Operator, ..)) => true,
             (Self::Resize(Resizer::Ingest(index), _), Self::Service(Role::Ingest, at, _)) => index == at,
+            (Self::CallerLeaves(_), Self::CallerLeaves(_)) => true,
             (Self::Service(role, index, _), Self::Service(other, at, _)) => (role, index) == (other, at),
             _ => self == other,
         }
@@ -146,6 +160,7 @@ impl Kind {
             Self::PowerCut(_) => ("NATS leader", "power cut"),
             Self::Blackout => ("every NATS node", "power cut"),
             Self::Resend => ("history", "resend"),
+            Self::CallerLeaves(action) => ("caller leaves", ["purge", "replay"][action as usize]),
             Self::FillQueue => ("queue", "fill"),
             Self::FillPool => ("pool", "fill"),
             Self::Resize(Resizer::Operator, harm) => ("operator in a resize", harm.name()),
@@ -154,7 +169,8 @@ impl Kind {
             Self::ApiLink(fault) => ("API server link", ["cut", "stall", "delay"][fault as usize]),
             Self::Replace => ("config", "replace"),
             Self::Edit(edit) => {
-                let names = ["hold", "suspend", "retune", "add a destination", "relabel", "recreate", "unsize"];
+                let names =
+                    ["hold", "suspend", "retune", "add a destination", "relabel", "recreate", "unsize", "crowd"];
                 ("config", names[edit as usize])
             }
         }
@@ -163,7 +179,7 @@ impl Kind {
 
 impl Harm {
     fn name(self) -> &'static str {
-        ["kill", "freeze", "restart", "cut links", "stall links"][self as usize]
+        ["kill", "freeze", "restart", "cut links", "stall links", "delay links"][self as usize]
     }
 }
 
@@ -180,7 +196,7 @@ impl fmt::Display for Kind {
     }
 }
 
-/// Deals whole decks, so that every 37 faults have one of each kind.
+/// Deals whole decks, so that every 43 faults have one of each kind.
 pub fn draw(seed: u64, count: usize, gap: Duration, only: &[String]) -> anyhow::Result<Vec<Fault>> {
     let mut random = Rng::with_seed(seed);
     let wanted = |kind: &Kind| {
@@ -200,6 +216,7 @@ pub fn draw(seed: u64, count: usize, gap: Duration, only: &[String]) -> anyhow::
 
 fn deck(random: &mut Rng) -> Vec<Kind> {
     let mut deck = vec![Kind::FillQueue, Kind::FillPool, Kind::Replace, Kind::Resend];
+    deck.extend([Kind::CallerLeaves(Action::Purge), Kind::CallerLeaves(Action::Replay), Kind::Edit(Edit::Crowd)]);
     for resizer in [Resizer::Operator, Resizer::Ingest(random.usize(..INGESTS))] {
         deck.push(Kind::Resize(resizer, [Harm::Kill, Harm::Freeze, Harm::StallLinks][random.usize(..3)]));
     }
@@ -208,7 +225,7 @@ fn deck(random: &mut Rng) -> Vec<Kind> {
     );
     deck.extend([LinkFault::Cut, LinkFault::Stall, LinkFault::Delay].map(Kind::ApiLink));
     for (role, count) in [(Role::Operator, OPERATORS), (Role::Ingest, INGESTS), (Role::Dispatcher, DISPATCHERS)] {
-        for harm in [Harm::Kill, Harm::Freeze, Harm::Restart, Harm::CutLinks, Harm::StallLinks] {
+        for harm in [Harm::Kill, Harm::Freeze, Harm::Restart, Harm::CutLinks, Harm::StallLinks, Harm::DelayLinks] {
             deck.push(Kind::Service(role, random.usize(..count), harm));
         }
     }
@@ -228,7 +245,7 @@ fn deck(random: &mut Rng) -> Vec<Kind> {
     random.shuffle(&mut on_nats);
     // The faults of NATS wait for each other, so they are spaced evenly.
     for (turn, kind) in on_nats.into_iter().enumerate() {
-        deck.insert(turn * 5 + 1, kind);
+        deck.insert(turn * 6 + 1, kind);
     }
     deck
 }
@@ -249,8 +266,8 @@ mod tests {
 
     #[test]
     fn the_faults_of_one_deck_are_all_of_different_kinds() {
-        let plan = draw(7, 37, GAP, &[]).unwrap();
-        assert_eq!(plan.iter().map(|fault| fault.kind.class()).collect::<BTreeSet<_>>().len(), 37);
+        let plan = draw(7, 43, GAP, &[]).unwrap();
+        assert_eq!(plan.iter().map(|fault| fault.kind.class()).collect::<BTreeSet<_>>().len(), 43);
     }
 
     #[test]

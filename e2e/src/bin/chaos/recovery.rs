@@ -1,4 +1,4 @@
-//! The wait for the hub to mend itself, and the last look at its dead letters.
+//! The wait for the hub to fix itself, and the last look at its dead letters.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::stage::Stage;
 const POLL: Duration = Duration::from_millis(250);
 const NOTE_EVERY: Duration = Duration::from_secs(10);
 /// A backlog that shrinks by less in a minute is stuck.
-const LEAST_PROGRESS: u64 = 3000;
+const MIN_PROGRESS: u64 = 3000;
 
 /// Waits, touching nothing, until every queue is empty, every process ready and every destination online. Returns
 /// how long that took.
@@ -53,7 +53,7 @@ pub async fn drained(stage: &Stage) -> Result<(), String> {
             }
             let backlog = backlog?;
             let total = backlog.iter().map(|(_, length)| length).sum::<u64>();
-            if total <= least.saturating_sub(LEAST_PROGRESS) {
+            if total <= least.saturating_sub(MIN_PROGRESS) {
                 Ok(total)
             } else {
                 Err(format!("the queues hardly drain: {backlog:?}"))
@@ -92,7 +92,8 @@ async fn in_order(stage: &Stage) -> Result<(), String> {
     let status: Value = serde_json::from_str(&printed.stdout).unwrap_or_default();
     let well = |entry: &Value| entry["ready"] == true && entry["state"] == "Online" && entry["owner"].is_string();
     let destinations = status["destinations"].as_array().map_or(&[][..], Vec::as_slice);
-    if printed.succeeded() && destinations.len() == Destination::ALL.len() && destinations.iter().all(well) {
+    // One more gets the hub's events.
+    if printed.succeeded() && destinations.len() == Destination::COUNT + 1 && destinations.iter().all(well) {
         return Ok(());
     }
     Err(format!("the status is not well: {status} {}", printed.stderr))
@@ -101,9 +102,11 @@ async fn in_order(stage: &Stage) -> Result<(), String> {
 /// Shows the ledger what the dead letters hold, by replaying them to a receiver that now takes everything.
 pub async fn replay_dead_letters(stage: &Stage) -> Result<(), String> {
     stage.ledger.lock().begin_replay();
-    let replayed = stage.hub.cli(&["replay", Destination::Rejecting.id(), "--all"]).await;
-    if !replayed.succeeded() {
-        return Err(format!("the replay of the dead letters failed: {}", replayed.text()));
+    for destination in Destination::ALL.into_iter().filter(|destination| destination.gives_up()) {
+        let replayed = stage.hub.cli(&["replay", destination.id(), "--all"]).await;
+        if !replayed.succeeded() {
+            return Err(format!("the replay of the dead letters failed: {}", replayed.text()));
+        }
     }
     drained(stage).await?;
     for [.., dead] in &stage.streams {

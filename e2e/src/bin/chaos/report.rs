@@ -27,12 +27,14 @@ impl Report {
 
     /// Each promise, what was seen of it, and what broke it.
     fn checks(&self) -> [(&'static str, String, &[String]); 7] {
-        let Audit { delivered, dead_letters, from_history, ordered, repeats, resent, .. } = self.audit;
+        let Audit { delivered, dead_letters, purged, from_history, ordered, repeats, resent, .. } = self.audit;
         let recovery = self.recovered_in.map_or("never".to_owned(), |took| format!("{took:.1?} after the load ended"));
         [
             (
                 "Nothing lost",
-                format!("{delivered} copies delivered, {dead_letters} dead letters, {from_history} resent"),
+                format!(
+                    "{delivered} copies delivered, {dead_letters} dead letters, {purged} purged, {from_history} resent"
+                ),
                 &self.audit.lost,
             ),
             ("Bytes intact", "the body, id, destination and token of every request".to_owned(), &self.audit.corrupted),

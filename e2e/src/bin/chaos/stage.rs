@@ -6,14 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use flate2::read::GzDecoder;
 use parking_lot::Mutex;
 use serde_json::Value;
-use waystation_e2e::{Hub, JetStream, Kubernetes, Nats, NatsOptions, Output, Process, Receiver, Reply, to_yaml};
+use waystation_e2e::{
+    Hub, JetStream, Kubernetes, Nats, NatsOptions, Output, Process, Received, Receiver, Reply, to_yaml,
+};
 
-use crate::destination::{Destination, NUMBER_HEADER, Outcome, TENANT, TOKEN};
+use crate::bodies::number_of;
+use crate::destination::{Destination, Outcome, TENANT};
 use crate::ledger::{Arrival, Ledger};
 use crate::manifests::Manifests;
 use crate::plan::{DISPATCHERS, INGESTS, OPERATORS};
+use crate::senders::{self, ISSUER_KEY};
 
 pub struct Stage {
     pub hub: Hub,
@@ -39,15 +44,19 @@ impl Stage {
         for destination in Destination::ALL {
             receivers.push(receiver(destination, seed, ledger.clone(), offline[destination as usize].clone()).await);
         }
-        let visitor = Receiver::start().await;
-        let manifests = Manifests::new(receivers.iter().map(Receiver::url).collect(), visitor.url());
-        receivers.push(visitor);
+        let (visitor, issuer) = tokio::join!(Receiver::start(), Receiver::start());
+        ISSUER_KEY.publish(&issuer);
+        let manifests =
+            Manifests::new(receivers.iter().map(Receiver::url).collect(), visitor.url(), senders::listed(&issuer));
+        receivers.extend([visitor, issuer]);
         for receiver in &receivers {
             receiver.stop_recording();
         }
 
         let options = NatsOptions { nodes: 3, sync_always, volatile_disks: true, ..NatsOptions::default() };
-        let (kubernetes, nats) = tokio::join!(Kubernetes::shared(), Nats::start_with(options));
+        let (kubernetes, nats) = tokio::join!(Kubernetes::start(), Nats::start_with(options));
+        let kubernetes = Arc::new(kubernetes);
+        kubernetes.install_crds().await;
         kubernetes.kubectl(&["create", "namespace", TENANT]).await.success();
         let namespace = kubernetes.namespace().await;
         let builder = Hub::builder().nats(nats).separate(INGESTS, DISPATCHERS).kubernetes(&kubernetes, &namespace);
@@ -95,8 +104,15 @@ impl Stage {
 
     /// Begins the deletion of a resource, such as `destination/visitor`.
     pub async fn delete(&mut self, resource: &str) {
+        self.delete_all(&[resource.into()]).await;
+    }
+
+    /// Begins the deletion of several resources.
+    pub async fn delete_all(&mut self, resources: &[String]) {
         self.applied = self.manifests.render();
-        self.kubernetes.kubectl(&["delete", "--wait=false", "-n", &self.namespace, resource]).await.success();
+        let mut args = vec!["delete", "--wait=false", "-n", &self.namespace];
+        args.extend(resources.iter().map(String::as_str));
+        self.kubernetes.kubectl(&args).await.success();
     }
 
     /// A resource as the API server has it, or `Null`.
@@ -163,12 +179,11 @@ async fn receiver(
     offline: Arc<AtomicBool>,
 ) -> Receiver {
     let mut random = fastrand::Rng::with_seed(seed ^ destination as u64);
-    let authorization = (destination == Destination::Flaky).then(|| format!("Bearer {TOKEN}"));
     Receiver::answering(move |request| {
-        // A request that has lost its number is entered under one that no message has.
-        let number = request.header(NUMBER_HEADER).and_then(|number| number.parse().ok()).unwrap_or(usize::MAX);
+        let items = items_of(destination, request);
+        let number = items.first().map_or(usize::MAX, |(_, body)| number_of(body));
         let mut ledger = ledger.lock();
-        if request.header("authorization") != authorization.as_deref() {
+        if !destination.has_right_credentials(request) {
             ledger.unauthorized(number, destination);
         }
         let (outcome, reply) = if offline.load(Ordering::Relaxed) {
@@ -179,13 +194,30 @@ async fn receiver(
             destination.answer(number, request, &mut random)
         };
         let now = ledger.clock();
-        let arrival = Arrival { destination, number, id: request.id(), body: &request.body, outcome };
-        if request.header("waystation-resent").is_some() {
-            ledger.arrived_from_history(arrival, now);
-        } else {
-            ledger.arrived(arrival, now);
+        // The rejection of a whole batch is no attempt of any of its messages.
+        for (id, body) in items.iter().filter(|_| outcome != Outcome::Error || items.len() == 1) {
+            let arrival = Arrival { destination, number: number_of(body), id, body, outcome };
+            if request.header("waystation-resent").is_some() {
+                ledger.arrived_from_history(arrival, now);
+            } else {
+                ledger.arrived(arrival, now);
+            }
         }
         reply
     })
     .await
+}
+
+/// The id and the body of each message in a request.
+fn items_of(destination: Destination, request: &Received) -> Vec<(String, Vec<u8>)> {
+    if !destination.is_batched() {
+        return vec![(request.id().into(), request.body.to_vec())];
+    }
+    let lines = serde_json::Deserializer::from_reader(GzDecoder::new(&request.body[..]));
+    // An item that cannot be read has no number, which the ledger reports.
+    lines
+        .into_iter::<(String, String)>()
+        .map(Result::unwrap_or_default)
+        .map(|(id, body)| (id, body.into_bytes()))
+        .collect()
 }

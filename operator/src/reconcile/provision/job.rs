@@ -1,11 +1,13 @@
 //! Which streams each resource should have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use waystation_crds::config::Settings;
-use waystation_queue::{ENDPOINT, Lane, Queue, Queues, Request, StreamInfo, StreamSpec};
+use waystation_jetstream::{Nats, StreamInfo};
+use waystation_message::{ENDPOINT, Lane, Queue};
+use waystation_queue::{HubStream, Layout, Queues, Request, StreamSpec};
 
-use super::{Provisioner, Wanted};
+use super::wanted::Wanted;
 use crate::finding::Owner;
 use crate::reconcile::budget;
 use crate::reconcile::inventory::Inventory;
@@ -67,12 +69,20 @@ impl Job {
     }
 }
 
-impl Provisioner {
+/// Makes the jobs of one pass.
+pub(super) struct Jobs<'a> {
+    pub nats: &'a Nats,
+    pub layout: &'a Layout,
+    /// The resources whose last job has failed, or did not fit.
+    pub held_up: HashSet<&'a Owner>,
+}
+
+impl Jobs<'_> {
     pub(super) fn endpoint_job(&self, wanted: &Wanted<'_>) -> Job {
         let settings = wanted.resources.settings.as_ref();
         let stream = WantedStream {
             spec: self.layout.endpoint(wanted.settings, wanted.sizing("")),
-            should_exist: wanted.has_config && !self.was_held_up(&Owner::Settings),
+            should_exist: wanted.has_config && !self.held_up.contains(&Owner::Settings),
             is_on_need: false,
             is_create_only: !wanted.knows_settings,
             last_length: settings.and_then(|settings| settings.last_lengths.get(&Queue::Queue).copied()),
@@ -83,7 +93,7 @@ impl Provisioner {
             streams: vec![stream],
             namespace: String::new(),
             is_new: false,
-            is_unchanged: wanted.has_same_settings && !self.was_held_up(&Owner::Settings),
+            is_unchanged: wanted.has_same_settings && !self.held_up.contains(&Owner::Settings),
         }
     }
 
@@ -96,7 +106,7 @@ impl Provisioner {
     ) -> Job {
         let Planned { entry, config, previous } = planned;
         let owner = Owner::Destination(entry.uid.clone());
-        let queues = Queues::of(&self.nats, &config.id);
+        let queues = Queues::of(self.nats, &config.id);
         let was_durable = previous.as_ref().is_some_and(|previous| previous.spec.durable != Some(false));
         let queue_info = inventory.last_known(queues.stream(Queue::Queue).name());
         let was_on_need = queue_info.is_none_or(StreamInfo::creates_on_need);
@@ -107,7 +117,7 @@ impl Provisioner {
             || (has_queued && queues.lanes_in_use().await.is_ok_and(|lanes| lanes.contains(&Lane::Durable)));
         let place = (&*entry.namespace, &*entry.name);
         let specs = self.layout.queues(config, place, wanted.settings, wanted.sizing(&entry.namespace));
-        let mut streams = Vec::new();
+        let mut streams = Vec::with_capacity(specs.len());
         for (queue, spec) in Queue::ALL.into_iter().zip(specs) {
             let is_on_need = queue != Queue::Queue && spec.is_elastic();
             if needs_all || is_on_need || queue == Queue::Queue || inventory.has(&queues, queue) {
@@ -130,7 +140,7 @@ impl Provisioner {
             streams,
             namespace: entry.namespace.clone(),
             is_new: previous.is_none(),
-            is_unchanged: wanted.has_same_settings && planned.is_unchanged() && !self.was_held_up(&owner),
+            is_unchanged: wanted.has_same_settings && planned.is_unchanged() && !self.held_up.contains(&owner),
             owner,
         }
     }

@@ -2,7 +2,10 @@
 
 use std::collections::HashSet;
 
-use waystation_queue::{Loss, StreamInfo, Timestamp};
+use waystation_cluster::Loss;
+use waystation_jetstream::StreamInfo;
+use waystation_message::Timestamp;
+use waystation_queue::HubStream;
 
 use super::job::Job;
 use crate::reconcile::inventory::Inventory;

@@ -1,11 +1,14 @@
 //! Creating and repairing one resource's streams.
 
-use tracing::warn;
-use waystation_queue::{Error, Pool, Seat, StreamInfo, StreamSpec};
+use std::collections::HashSet;
 
-use super::Provisioner;
+use tracing::warn;
+use waystation_jetstream::{Error, Nats, StreamInfo};
+use waystation_queue::{HubStream, Pool, StreamSpec};
+
 use super::job::{Job, WantedStream};
 use super::losses::stream_lost;
+use crate::error::OperatorError;
 use crate::finding::Notice;
 use crate::reconcile::inventory::Inventory;
 use crate::reconcile::store_check::CountedLoss;
@@ -19,17 +22,17 @@ pub(super) struct Done {
     pub still_missing: Vec<String>,
     pub notices: Vec<Notice>,
     pub losses: Vec<CountedLoss>,
-    /// A size has not been lowered, because a replica of the stream is down or behind.
-    pub awaits_replicas: bool,
-    pub failure: Option<Error>,
+    pub failure: Option<OperatorError>,
 }
 
-/// Whether all that is wrong with a stream is that it is too large.
-fn is_only_too_large(spec: &StreamSpec, info: &StreamInfo) -> bool {
-    info.max_bytes() > spec.max_bytes() && spec.drift(info) == ["max_bytes"]
+/// Runs jobs.
+pub(super) struct Runner<'a> {
+    pub nats: &'a Nats,
+    /// The streams whose loss has been reported, and that could not be made again yet.
+    pub still_missing: &'a HashSet<String>,
 }
 
-impl Provisioner {
+impl Runner<'_> {
     pub(super) async fn run(&self, job: &Job, inventory: &Inventory) -> Done {
         let mut done = Done::default();
         for stream in &job.streams {
@@ -39,7 +42,7 @@ impl Provisioner {
             }
         }
         // Nobody writes to a new destination's streams yet, and a part of them would only take space from others.
-        if job.is_new && done.failure == Some(Error::NoSpace) {
+        if job.is_new && done.failure == Some(Error::NoSpace.into()) {
             for stream in job.streams.iter().map(|wanted| &wanted.spec.stream) {
                 if done.created.iter().any(|name| name == stream.name()) && stream.delete().await.is_ok() {
                     done.streams.push((stream.name().into(), None));
@@ -55,10 +58,11 @@ impl Provisioner {
         wanted: &WantedStream,
         inventory: &Inventory,
         done: &mut Done,
-    ) -> Result<(), Error> {
+    ) -> Result<(), OperatorError> {
         let spec = &wanted.spec;
         let name = spec.stream.name();
-        let is_right = |info: &StreamInfo| wanted.is_create_only || spec.drift(info).is_empty();
+        let is_right =
+            |info: &StreamInfo| wanted.is_create_only || info.awaits_deletion() || spec.drift(info).is_empty();
         if inventory.listed(name).is_some_and(is_right) {
             return Ok(());
         }
@@ -68,18 +72,16 @@ impl Provisioner {
         }
         let info = match spec.stream.info().await {
             Ok(found) if is_right(&found) => found,
-            Ok(found) if is_only_too_large(spec, &found) && !found.has_all_replicas() => found,
             Ok(found) => self.repair(job, spec, &found, done).await?,
             Err(Error::NoStream) if wanted.is_on_need => {
                 self.note_absence(job, wanted, inventory, done);
                 return Ok(());
             }
             Err(Error::NoStream) => self.create(job, wanted, inventory, done).await?,
-            // It is electing a leader, and there is nothing to mend.
+            // It is electing a leader, and there is nothing to fix.
             Err(_) if inventory.last_known(name).is_some_and(is_right) => return Ok(()),
-            Err(error) => return Err(error),
+            Err(error) => return Err(error.into()),
         };
-        done.awaits_replicas |= !wanted.is_create_only && is_only_too_large(spec, &info) && !info.is_shrinking();
         done.streams.push((name.into(), Some(info)));
         Ok(())
     }
@@ -129,20 +131,19 @@ impl Provisioner {
         spec: &StreamSpec,
         found: &StreamInfo,
         done: &mut Done,
-    ) -> Result<StreamInfo, Error> {
+    ) -> Result<StreamInfo, OperatorError> {
         // The plan did not know of this stream if it had no leader when the streams were listed.
         if let Some(holder) = found.holder().filter(|holder| job.is_new && holder.namespace != job.namespace) {
-            return Err(Error::failed(
-                "adopt the queues",
-                format!("they belong to the namespace {}", holder.namespace),
-            ));
+            return Err(OperatorError::ForeignQueues(holder.namespace));
         }
         let drift = spec.drift(found);
-        let seat = Seat { stream: found.name().into(), namespace: job.namespace.clone(), floor: spec.max_bytes() };
-        let turn = Pool::of(&self.nats).turn(seat).await?;
-        let outcome = turn.update(spec).await;
-        let updated = turn.end(outcome).await?.ok_or(Error::NoStream)?;
-        let is_own_change = !spec.has_same_sizing(found) || (drift == ["max_bytes"] && found.is_shrinking());
+        let updated = spec.update(found).await?;
+        if updated.reserved() < found.reserved() {
+            // If this fails, a later pass gives the space back.
+            _ = Pool::of(self.nats).give_back(found.name(), found.reserved(), updated.reserved()).await;
+        }
+        let is_own_change =
+            !spec.has_same_sizing(found) || found.is_closed() || (drift == ["max_bytes"] && found.is_shrinking());
         if job.is_unchanged && !is_own_change {
             let message =
                 format!("the stream {} had been changed, and was repaired: {}", found.name(), drift.join(", "));

@@ -113,7 +113,7 @@ pub(super) async fn awaited_by_edit(edit: Edit, stage: &Stage) -> Option<&'stati
         Edit::AddDestination => {
             stage.get(VISITOR).await["metadata"]["finalizers"][0].is_null().then_some("a finalizer")
         }
-        Edit::Hold | Edit::Suspend | Edit::Retune | Edit::Relabel | Edit::Unsize => None,
+        Edit::Hold | Edit::Suspend | Edit::Retune | Edit::Relabel | Edit::Unsize | Edit::Crowd => None,
     }
 }
 
@@ -135,6 +135,7 @@ pub(super) async fn edit_is_undone(edit: Edit, stage: &Stage, load: &Load) -> bo
             is_back
         }
         Edit::AddDestination => stage.get(VISITOR).await.is_null(),
+        Edit::Crowd => super::crowding::has_left(stage).await,
         Edit::Hold | Edit::Suspend | Edit::Retune | Edit::Relabel | Edit::Unsize => true,
     }
 }

@@ -1,5 +1,7 @@
 //! Faults of the hub's processes and of NATS's nodes.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use waystation_e2e::{Process, Service, Signal};
 
@@ -7,6 +9,9 @@ use crate::destination::Destination;
 use crate::load::Load;
 use crate::plan::{DISPATCHERS, Group, Harm, INGESTS, Kind, OPERATORS, Resizer, Role};
 use crate::stage::Stage;
+
+/// The latency, each way, of a delayed link to NATS.
+const LATENCY: Duration = Duration::from_millis(50);
 
 /// A process of the hub, or a node of NATS, by its index.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,13 +35,20 @@ impl Victim {
             (Harm::Restart, _) => self.process(stage).signal(Signal::SIGTERM),
             (Harm::CutLinks, Self::Service(role, index)) => service(role, index, stage).cut_links(),
             (Harm::StallLinks, Self::Service(role, index)) => service(role, index, stage).stall_links(),
-            (Harm::CutLinks | Harm::StallLinks, Self::Node(_)) => unreachable!("the nodes of NATS have no links"),
+            (Harm::DelayLinks, Self::Service(role, index)) => {
+                for link in &service(role, index, stage).links {
+                    link.delay(LATENCY);
+                }
+            }
+            (Harm::CutLinks | Harm::StallLinks | Harm::DelayLinks, Self::Node(_)) => {
+                unreachable!("the nodes of NATS have no links")
+            }
         }
     }
 
     pub(super) fn relieve(self, harm: Harm, stage: &mut Stage, load: &Load) {
         match (harm, self) {
-            (Harm::CutLinks | Harm::StallLinks, Self::Service(role, index)) => {
+            (Harm::CutLinks | Harm::StallLinks | Harm::DelayLinks, Self::Service(role, index)) => {
                 service(role, index, stage).restore_links();
             }
             (Harm::Freeze, _) => self.process(stage).thaw(),
@@ -82,9 +94,13 @@ pub(super) async fn victims(kind: Kind, stage: &mut Stage) -> Option<Vec<Victim>
         Kind::Resize(Resizer::Operator, _) => vec![Victim::Service(Role::Operator, stage.leading_operator().await?)],
         Kind::Resize(Resizer::Ingest(index), _) => vec![Victim::Service(Role::Ingest, index)],
         Kind::Resize(Resizer::Nats, _) => vec![Victim::Node(leader(Group::Cluster, stage).await?)],
-        Kind::FillQueue | Kind::FillPool | Kind::ApiLink(_) | Kind::Replace | Kind::Edit(_) | Kind::Resend => {
-            Vec::new()
-        }
+        Kind::FillQueue
+        | Kind::FillPool
+        | Kind::ApiLink(_)
+        | Kind::Replace
+        | Kind::Edit(_)
+        | Kind::Resend
+        | Kind::CallerLeaves(_) => Vec::new(),
     })
 }
 

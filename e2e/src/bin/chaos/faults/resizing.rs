@@ -41,12 +41,25 @@ pub(super) async fn catch_update(resizer: Resizer, stage: &mut Stage) {
 
 /// Makes the pool as small as what is reserved now, and has the cramped queue grow into it.
 pub(super) async fn fill_pool(stage: &mut Stage) -> Option<()> {
+    stage.manifests.full_pool = Some(smallest_pool(stage).await?);
+    start_growth(stage).await;
+    Some(())
+}
+
+/// Takes out of a full pool what other queues have given back since. The cramped queue would need minutes to fill that.
+pub(super) async fn keep_pool_full(stage: &mut Stage) {
+    let smallest = smallest_pool(stage).await;
+    if smallest.is_some() && smallest < stage.manifests.full_pool {
+        stage.manifests.full_pool = smallest;
+        stage.apply().await;
+    }
+}
+
+async fn smallest_pool(stage: &Stage) -> Option<u64> {
     // The operator may be frozen, and is thawed only after this has returned.
     let status = tokio::time::timeout(STATUS_TIMEOUT, stage.hub.cli(&["status", "-o", "json"])).await.ok()?;
     let status: serde_json::Value = serde_json::from_str(&status.stdout).ok()?;
     // The cramped queue needs this much more to be elastic.
     let first_allotment = 512 << 10;
-    stage.manifests.full_pool = Some(status["pool"]["usedBytes"].as_u64()? + first_allotment);
-    start_growth(stage).await;
-    Some(())
+    Some(status["pool"]["usedBytes"].as_u64()? + first_allotment)
 }

@@ -17,6 +17,8 @@ pub struct Audit {
     /// Copies of accepted messages that were delivered, and that became dead letters.
     pub delivered: usize,
     pub dead_letters: usize,
+    /// Copies of accepted messages that a purge has deleted.
+    pub purged: usize,
     /// Messages that came again because `waystation resend` was asked for them.
     pub from_history: usize,
     /// Accepted messages whose place in a key's order was checked.
@@ -34,6 +36,12 @@ impl Ledger {
     pub fn audit(&self) -> Audit {
         let mut audit = Audit { repeats: self.repeats.len(), corrupted: self.corrupted.clone(), ..Audit::default() };
         self.audit_copies(&mut audit);
+        // The hub also counts the copies of messages that got no 202, so its count may be the higher.
+        if audit.purged as u64 > self.counted_as_purged {
+            audit
+                .lost
+                .push(format!("{} messages are gone in purges that counted {}", audit.purged, self.counted_as_purged));
+        }
         self.audit_resends(&mut audit);
         self.audit_order(&mut audit);
         for destination in Destination::ALL {
@@ -51,11 +59,13 @@ impl Ledger {
                 if fate.successes == 0 && fate.excused {
                     continue;
                 }
-                if fate.successes == 0 {
+                if fate.successes == 0 && destination == Destination::Purged && message.sent < self.purged_until {
+                    audit.purged += 1;
+                } else if fate.successes == 0 {
                     audit.lost.push(format!("{} never reached {}", self.describe(number), destination.id()));
                 } else if !fate.dead {
                     audit.delivered += 1;
-                } else if fate.rejected {
+                } else if fate.rejected || destination == Destination::Expiring {
                     audit.dead_letters += 1;
                 } else {
                     audit.lost.push(format!("{} was given up, but never rejected", self.describe(number)));
@@ -77,10 +87,10 @@ impl Ledger {
     /// A message that got no 202 has no place in the order: it may have been stored at any later time.
     fn audit_order(&self, audit: &mut Audit) {
         let mut latest = HashMap::new();
-        for &number in self.sequence.iter().filter(|number| self.messages[**number].accepted) {
+        for &(destination, number) in self.sequence.iter().filter(|(_, number)| self.messages[*number].accepted) {
             audit.ordered += 1;
             let key = self.messages[number].key;
-            let latest = latest.entry(key).or_insert(number);
+            let latest = latest.entry((destination.id(), key)).or_insert(number);
             if number < *latest {
                 audit.reordered.push(format!("{} came after {}", self.describe(number), self.describe(*latest)));
             }

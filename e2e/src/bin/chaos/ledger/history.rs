@@ -54,6 +54,9 @@ impl Ledger {
                     Some(State::Delivered) if message.fates[destination as usize].successes == 0 => {
                         "is shown as delivered, and never reached"
                     }
+                    Some(State::Unknown) if destination == Destination::Purged && self.is_plainly_purged(message) => {
+                        "is not shown as purged at"
+                    }
                     _ => continue,
                 };
                 audit.problems.push(format!("{} {wrong} {}", self.describe(*number), destination.id()));
@@ -66,6 +69,11 @@ impl Ledger {
             }
         }
         audit
+    }
+
+    /// Whether the message's one copy for the purged destination can only have been purged.
+    fn is_plainly_purged(&self, message: &Message) -> bool {
+        message.accepted && message.resends == 0 && message.fates[Destination::Purged as usize].successes == 0
     }
 
     /// Only a fault that was not graceful may keep a delivery out of history.

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 pub use audit::Audit;
 pub use history::{HistoryAudit, Told};
 
-use crate::bodies::Bodies;
+use crate::bodies::{Bodies, as_line};
 use crate::destination::{Audience, Destination, Outcome};
 
 pub struct Ledger {
@@ -21,8 +21,8 @@ pub struct Ledger {
     bodies: Bodies,
     /// The messages, by number. A key's messages are numbered in the order sent.
     messages: Vec<Message>,
-    /// The numbers that the ordered destination took, each at its first success.
-    sequence: Vec<usize>,
+    /// The numbers that the ordered destinations took, each at its first success.
+    sequence: Vec<(Destination, usize)>,
     repeats: Vec<Repeat>,
     /// The messages that `waystation resend` was asked for, and whether each has come.
     from_history: BTreeMap<usize, bool>,
@@ -30,6 +30,10 @@ pub struct Ledger {
     corrupted: Vec<String>,
     requests: Requests,
     replaying: bool,
+    /// No purge has reached a message that was first sent after this time.
+    purged_until: Duration,
+    /// How many messages the hub says that it has purged.
+    counted_as_purged: u64,
 }
 
 /// How many requests there were, by destination and then by outcome.
@@ -96,6 +100,8 @@ impl Ledger {
             corrupted: Vec::new(),
             requests: Requests::default(),
             replaying: false,
+            purged_until: Duration::ZERO,
+            counted_as_purged: 0,
         }
     }
 
@@ -112,7 +118,9 @@ impl Ledger {
     }
 
     pub fn body(&self, number: usize) -> Vec<u8> {
-        self.bodies.of(number, self.messages[number].audience.has(Destination::Cramped))
+        let audience = self.messages[number].audience;
+        let body = self.bodies.of(number, audience.has(Destination::Cramped));
+        if audience.needs_text() { as_line(&body) } else { body }
     }
 
     pub fn resent(&mut self, number: usize) {
@@ -129,13 +137,27 @@ impl Ledger {
     }
 
     pub fn accepted(&mut self, number: usize, id: &str) {
-        self.messages[number].accepted = true;
+        self.accepted_with_others(number);
         self.identify(number, id);
+    }
+
+    /// The answer to a request that is split has only its first item's id.
+    pub fn accepted_with_others(&mut self, number: usize) {
+        self.messages[number].accepted = true;
     }
 
     /// This destination need not get the message.
     pub fn excuse(&mut self, number: usize, destination: Destination) {
         self.messages[number].fates[destination as usize].excused = true;
+    }
+
+    /// A purge may delete the purged destination's messages that were sent by this time.
+    pub fn purged_until(&mut self, time: Duration) {
+        self.purged_until = self.purged_until.max(time);
+    }
+
+    pub fn counted_as_purged(&mut self, messages: u64) {
+        self.counted_as_purged = messages;
     }
 
     /// A request lacked its destination's credentials, or had others, such as its sender's.
@@ -183,12 +205,14 @@ impl Ledger {
             Outcome::Error => fate.rejected = true,
             Outcome::Success => {
                 if fate.successes > message.resends {
-                    self.repeats.push(Repeat { destination, number, under_way: message.sent..fate.last_request });
+                    // A message can expire at any time, so a fault can have caught it long after its last request.
+                    let until = if destination == Destination::Expiring { at } else { fate.last_request };
+                    self.repeats.push(Repeat { destination, number, under_way: message.sent..until });
                 }
-                if fate.successes == 0 && destination == Destination::Ordered {
-                    self.sequence.push(number);
+                if fate.successes == 0 && destination.is_ordered() {
+                    self.sequence.push((destination, number));
                 }
-                fate.dead |= self.replaying && fate.successes == 0 && destination == Destination::Rejecting;
+                fate.dead |= self.replaying && fate.successes == 0 && destination.gives_up();
                 fate.successes += 1;
             }
         }
@@ -209,7 +233,7 @@ impl Ledger {
         self.disturbances.push(Disturbance { during, in_flight });
     }
 
-    /// What the rejecting destination gets from now on comes from its dead letters.
+    /// What the destinations that give up get from now on comes from their dead letters.
     pub fn begin_replay(&mut self) {
         self.replaying = true;
     }

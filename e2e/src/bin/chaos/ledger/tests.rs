@@ -179,3 +179,17 @@ fn a_resent_copy_is_owed_beside_the_first_and_only_if_it_was_asked_for() {
     deliver(&mut ledger, Healthy, &[asked, unasked], 2);
     assert_eq!(findings(&ledger), [0, 1, 0, 0]);
 }
+
+#[test]
+fn a_purge_accounts_only_for_earlier_messages_that_it_has_counted() {
+    let lost = |purged_at, counted| {
+        let mut ledger = Ledger::new(1);
+        let number = ledger.sent(0, Audience::with([Destination::Purged]), Duration::from_secs(5));
+        ledger.accepted(number, "id");
+        ledger.excuse(number, Destination::Healthy);
+        ledger.purged_until(Duration::from_secs(purged_at));
+        ledger.counted_as_purged(counted);
+        ledger.audit().lost.len()
+    };
+    assert_eq!([lost(6, 1), lost(6, 0), lost(4, 1)], [0, 1, 1]);
+}
