@@ -158,6 +158,35 @@ fn a_key_that_reads_too_much_of_a_body_spoils_no_other() {
 }
 
 #[test]
+fn a_key_that_reads_too_much_of_a_body_spoils_no_other_tenants() {
+    let tenants = "tenants: [{namespace: one}, {namespace: two}, {namespace: greedy}]";
+    let settings = Settings::compile(&serde_yaml::from_str(tenants).unwrap()).unwrap();
+    let keyed_by = |(namespace, cel): (&str, &str)| {
+        let spec = serde_json::from_value(json!({"url": "http://h", "ordering": {"key": [{"cel": cel}]}})).unwrap();
+        DestinationConfig::compile(namespace, "d", &spec, &settings).unwrap().into()
+    };
+    let headers = headers(&[]);
+    for greedy in ["greedy", "hub"] {
+        let keys = [
+            ("one", "body.customer"),
+            ("two", "body.order.id"),
+            ("one", "body.order.id"),
+            (greedy, "string(size(body.items))"),
+        ];
+        let router = super::router(&settings, &keys.map(keyed_by));
+
+        let [short, long] = [1, 150_000].map(|count| {
+            let items = vec![0; count];
+            let body = json!({"customer": "c", "order": {"id": 7, "lines": items}, "items": items}).to_string();
+            let matches = route(&router, &router.fields(request(&headers, body.as_bytes()))).matches;
+            [0, 1, 2].map(|position| matches.iter().find(|found| found.destination == position).unwrap().key)
+        });
+
+        assert_eq!(short, long, "{greedy}");
+    }
+}
+
+#[test]
 fn no_member_name_makes_a_string_into_a_document() {
     assert!(verdict(&["type(body) == map"], r#"{"$serde_json::private::RawValue":"[1]"}"#).matches());
 }
