@@ -178,7 +178,10 @@ fn a_key_that_reads_too_much_of_a_body_spoils_no_other_tenants() {
         let [short, long] = [1, 150_000].map(|count| {
             let items = vec![0; count];
             let body = json!({"customer": "c", "order": {"id": 7, "lines": items}, "items": items}).to_string();
-            let matches = route(&router, &router.fields(request(&headers, body.as_bytes()))).matches;
+            let fields = router.fields(request(&headers, body.as_bytes()));
+            let is_costly = router.route(&fields, &router.ordinary_allowance()).is_err();
+            assert_eq!(is_costly, count > 1, "{greedy}");
+            let matches = router.route(&fields, &Allowance::until(&|| false)).unwrap().matches;
             [0, 1, 2].map(|position| matches.iter().find(|found| found.destination == position).unwrap().key)
         });
 

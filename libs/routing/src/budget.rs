@@ -27,6 +27,9 @@ pub const MAX_SOURCE_STEPS: u64 = 1_000;
 /// Allocating and filling this many bytes counts as one step.
 const BYTES_BUILT_PER_STEP: usize = 32;
 
+/// Reading this many bytes of a body for a second time counts as one step.
+const BYTES_REREAD_PER_STEP: usize = 8;
+
 /// How often evaluation asks whether it has been cancelled.
 const STEPS_BETWEEN_CHECKS: u64 = 1 << 16;
 
@@ -66,8 +69,9 @@ impl<'a> Allowance<'a> {
         self.steps_left.set(self.steps_left.get().saturating_add(bytes as u64));
     }
 
-    /// Takes steps for work that belongs to no expression's budget.
-    pub(crate) fn take(&self, steps: u64) -> Result<(), Stop> {
+    /// Takes the steps for reading this many bytes of a body again, which belong to no expression's budget.
+    pub(crate) fn take_for_rereading(&self, bytes: usize) -> Result<(), Stop> {
+        let steps = (bytes / BYTES_REREAD_PER_STEP) as u64;
         self.check(steps)?;
         self.steps_left.set(self.steps_left.get() - steps);
         Ok(())

@@ -84,6 +84,11 @@ impl<'a> Fields<'a> {
         self.body.get().is_some()
     }
 
+    /// Whether the expressions of sources have together asked for more of `body` than may be built.
+    pub(crate) fn sources_have_overflowed(&self) -> bool {
+        self.source_values.get().is_some_and(|values| values.has_overflowed())
+    }
+
     pub(crate) fn body(&self) -> &Body<'a> {
         self.body.get_or_init(|| Body::read(&self.request))
     }

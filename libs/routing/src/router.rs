@@ -59,6 +59,14 @@ impl Route {
         }
         self.filter.judge(&variables.masking(self.is_secret.as_ref()))
     }
+
+    fn key_sources(&self) -> impl Iterator<Item = &Source> + Clone {
+        self.ordering_key.iter().flat_map(|key| &key.sources)
+    }
+
+    fn key(&self, fields: &Fields<'_>) -> Option<u128> {
+        self.ordering_key.as_ref()?.hash(fields, self.is_secret.as_ref())
+    }
 }
 
 /// The recipe for an ordered destination's keys.
@@ -125,7 +133,7 @@ impl Router {
                 expression_count += 1;
             }
         }
-        let key_sources = routes.iter().flat_map(|route| &route.ordering_key).flat_map(|key| &key.sources);
+        let key_sources = routes.iter().flat_map(Route::key_sources);
         let may_read_body = !key_sources.clone().chain(&sources.kept).all(Source::is_in_head)
             || routes.iter().any(|route| route.filter.may_read_body());
         let plan = Plan::new(sources, key_sources, members);
@@ -179,10 +187,45 @@ impl Router {
                 Some(verdict) if verdict.matches() => Standing::Matched,
                 Some(_) => continue,
             };
-            let key = route.ordering_key.as_ref().and_then(|key| key.hash(fields, route.is_secret.as_ref()));
-            routing.matches.push(Match { destination: position, key, standing });
+            routing.matches.push(Match { destination: position, key: route.key(fields), standing });
+        }
+        if fields.sources_have_overflowed() {
+            self.key_each_tenant_alone(fields, &mut routing.matches, allowance)?;
         }
         Ok(routing)
+    }
+
+    /// Makes the tenants' keys again, from one reading of the body for each tenant. What the keys of others ask for
+    /// then cannot make a tenant's key fail.
+    fn key_each_tenant_alone(
+        &self,
+        shared: &Fields<'_>,
+        matches: &mut [Match],
+        allowance: &Allowance<'_>,
+    ) -> Result<(), Interrupted> {
+        let mut of_tenant: HashMap<&str, Vec<&mut Match>> = HashMap::new();
+        for found in matches {
+            let route = &self.routes[found.destination];
+            if let Some(tenant) = &route.tenant
+                && route.key_sources().any(Source::reads_body_variable)
+            {
+                of_tenant.entry(tenant).or_default().push(found);
+            }
+        }
+        let unused = HubSources::default();
+        for matches in of_tenant.into_values() {
+            allowance.take_for_rereading(shared.body().size()).or(Err(Interrupted))?;
+            let key_sources =
+                Vec::from_iter(matches.iter().flat_map(|found| self.routes[found.destination].key_sources()));
+            let hub_sources =
+                if key_sources.iter().any(|source| source.reads_ids()) { &self.plan.sources } else { &unused };
+            let plan = Plan::new(hub_sources, key_sources.into_iter(), Members::default());
+            let own = Fields::new(shared.request, &plan);
+            for found in matches {
+                found.key = self.routes[found.destination].key(&own);
+            }
+        }
+        Ok(())
     }
 
     /// The verdict of every destination's filter, in order.

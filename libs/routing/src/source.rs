@@ -43,6 +43,11 @@ impl Source {
         }
     }
 
+    /// Whether it is an expression that reads `body`.
+    pub(crate) fn reads_body_variable(&self) -> bool {
+        matches!(self, Self::Cel(expression) if expression.variables().any(|variable| variable == Variable::Body))
+    }
+
     /// Whether it is this header, or an expression that has the header's name in it.
     pub fn names_header(&self, name: &HeaderName) -> bool {
         match self {

@@ -19,9 +19,6 @@ use crate::cloud_event;
 use crate::failure::{EvaluationError, Stop};
 use crate::request::{HIDDEN, IsSecret, Request, header_text};
 
-/// Reading this many bytes of a body for a second time counts as one step.
-const BYTES_REREAD_PER_STEP: usize = 8;
-
 /// Where an expression stands, which decides the variables that it may read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Scope {
@@ -123,6 +120,13 @@ pub(crate) struct Values {
     /// The variables that are made of headers, for the expressions that may not read the secret ones.
     masked_headers: OnceCell<Built>,
     masked_cloud_event: OnceCell<Built>,
+}
+
+impl Values {
+    /// Whether the expressions that share these have together asked for more of `body` than may be built.
+    pub(crate) fn has_overflowed(&self) -> bool {
+        matches!(self.whole[Variable::Body as usize].get(), Some(Err(Unreadable::TooManyValues)))
+    }
 }
 
 /// What expressions are evaluated for.
@@ -248,7 +252,7 @@ impl<'a, 'm> Variables<'a, 'm> {
     pub(super) fn body_with_only(&self, members: &Members) -> Result<Box<AnyValue>, Stop> {
         // A source has too few steps to pay for this. Only a tenant's is asked to, since it could have many such sources.
         if !matches!(self.purpose, Purpose::Source) || self.is_secret.is_some() {
-            self.allowance.take((self.fields.body().size() / BYTES_REREAD_PER_STEP) as u64)?;
+            self.allowance.take_for_rereading(self.fields.body().size())?;
         }
         Ok(self.body(members)?)
     }
